@@ -1,0 +1,119 @@
+//! Loads the object, and runs its `fold` program.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use aya::maps::{Array, ArrayOfMaps, IterableMap, Map, MapData, MapError};
+use aya::programs::{SocketFilter, TestRun, TestRunOptions};
+use aya::{Ebpf, EbpfLoader, Pod};
+use gateway_ebpf::{FOLDED, FoldJob, NamePartId, RawSlot, RouteCounters, RouteId, SocketLoss};
+
+use crate::route_maps::RouteMaps;
+use crate::slots::{self, Row};
+use crate::{Error, PacketLoss, Slot};
+
+const BPF_F_MMAPABLE: u32 = 1 << 10;
+const BPF_F_INNER_MAP: u32 = 1 << 12;
+
+/// Lets aya copy the shared types, whose crate does not know of aya, to and from maps.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub(crate) struct Plain<T>(pub T);
+
+// SAFETY: only integers, with no padding.
+unsafe impl Pod for Plain<RouteCounters> {}
+// SAFETY: as above.
+unsafe impl Pod for Plain<NamePartId> {}
+// SAFETY: as above.
+unsafe impl Pod for Plain<SocketLoss> {}
+
+pub(crate) struct Kernel {
+    programs: Ebpf,
+    chunks: ArrayOfMaps<MapData, Array<MapData, RawSlot>>,
+    pub routes: RouteMaps,
+    pub packet_loss: Arc<PacketLoss>,
+}
+
+impl Kernel {
+    pub fn load() -> Result<Kernel, Error> {
+        // The loader starts by parsing megabytes of the kernel's BTF. A process that may not
+        // use eBPF finds out first.
+        Array::<MapData, RawSlot>::create(1, 0).map_err(Error::load)?;
+        let loaded = EbpfLoader::new().btf(None).load(gateway_ebpf::OBJECT);
+        let mut programs = loaded.map_err(Error::load)?;
+        load_program(&mut programs, "fold")?;
+        let filter = load_program(&mut programs, "packet_loss")?
+            .fd()
+            .map_err(Error::load)?;
+        let filter = filter.try_clone().map_err(Error::load)?;
+        Ok(Kernel {
+            chunks: take_map(&mut programs, "slot_chunks")?,
+            routes: RouteMaps {
+                counters: take_map(&mut programs, "route_counters")?,
+                names: take_map(&mut programs, "route_names")?,
+            },
+            packet_loss: Arc::new(PacketLoss::new(
+                filter,
+                take_map(&mut programs, "lossy_sockets")?,
+            )),
+            programs,
+        })
+    }
+
+    /// Makes an array of slots that both `fold` and this process see. It needs no descriptor
+    /// afterwards: the mapping and `slot_chunks` keep it alive.
+    pub fn add_chunk(&mut self, chunk: u32, len: usize) -> Result<&'static [Slot], Error> {
+        let failed = |error: MapError| Error::system("make an eBPF array for counters", &error);
+        let array = Array::create(len as u32, BPF_F_MMAPABLE | BPF_F_INNER_MAP).map_err(failed)?;
+        self.chunks.set(chunk, &array, 0).map_err(failed)?;
+        slots::map(len, Some(array.map().fd().as_fd()))
+    }
+
+    pub fn fold(&self, name: &str, route: RouteId, row: &Row) -> Result<(), Error> {
+        /// The kernel takes an Ethernet header off a test packet before the program sees it.
+        #[repr(C)]
+        struct Packet([u8; 14], FoldJob);
+
+        let job = FoldJob {
+            route,
+            chunk: row.chunk,
+            first_slot: row.first_slot,
+            writers: row.slots.len() as u32,
+        };
+        // SAFETY: both parts are packed integers, so every byte is initialised.
+        let packet: [u8; size_of::<Packet>()] =
+            unsafe { std::mem::transmute(Packet([0; 14], job)) };
+        let options = TestRunOptions {
+            data_in: Some(&packet),
+            ..TestRunOptions::new()
+        };
+
+        let action = || format!("add up the counters of route {name:?}");
+        let program = self.programs.program("fold").expect("it was loaded");
+        let run = <&SocketFilter>::try_from(program).and_then(|fold| fold.test_run(options));
+        if run
+            .map_err(|error| Error::system(action(), &error))?
+            .return_value
+            != FOLDED
+        {
+            let cause = io::Error::other("another process deleted its entry in route_counters");
+            return Err(Error::system(action(), &cause));
+        }
+        Ok(())
+    }
+}
+
+fn load_program<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a SocketFilter, Error> {
+    let program = object
+        .program_mut(name)
+        .expect("the object has this program");
+    let filter: &mut SocketFilter = program.try_into().map_err(Error::load)?;
+    filter.load().map_err(Error::load)?;
+    Ok(filter)
+}
+
+fn take_map<T: TryFrom<Map, Error = MapError>>(object: &mut Ebpf, name: &str) -> Result<T, Error> {
+    let map = object.take_map(name).expect("the object has this map");
+    map.try_into().map_err(Error::load)
+}

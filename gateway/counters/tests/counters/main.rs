@@ -1,0 +1,7 @@
+//! Tests against the running kernel. Most need CAP_BPF, and some root.
+
+mod counting;
+mod packet_loss;
+mod pinning;
+mod privileges;
+mod support;
