@@ -1,0 +1,29 @@
+//! HTTP heads, interned header names, framing and the HTTP/1 codec.
+//!
+//! Internal to `gateway`, with no stable API. Nothing here touches a socket or a clock, and
+//! nothing allocates once a head's buffers are warm.
+
+#![forbid(unsafe_code)]
+
+mod body;
+mod encode;
+mod error;
+mod fields;
+mod forward;
+mod head;
+mod names;
+mod parse;
+mod path;
+mod scan;
+mod syntax;
+
+pub use body::{BodyDecoder, Framing, Next};
+pub use encode::{Persistence, write_chunk, write_last_chunk, write_request, write_response};
+pub use error::WireError;
+pub use fields::{Field, Fields};
+pub use forward::Forwarding;
+pub use head::{RequestHead, ResponseHead, Version};
+pub use names::{Name, NameId, Names};
+pub use parse::{HeadLimits, HeadParser};
+pub use path::normalise_path;
+pub use syntax::{is_field_value, is_token, list_items, split_host_port};

@@ -1,0 +1,91 @@
+//! Which fields a request carries to the origin, whatever the protocol.
+
+use smallvec::SmallVec;
+
+use crate::fields::Provenance;
+use crate::{NameId, RequestHead};
+
+/// What the gateway knows of a request's two connections.
+#[derive(Clone, Copy, Debug)]
+pub struct Forwarding<'a> {
+    /// The target's `host:port`.
+    pub target_authority: &'a [u8],
+    pub pass_host: bool,
+    pub client_ip: &'a [u8],
+    pub client_tls: bool,
+    /// The client is a proxy whose `X-Forwarded-Host` and `-Proto` are believed.
+    pub trusted: bool,
+}
+
+impl RequestHead {
+    /// The `Host` for the origin. One that a rewrite added wins.
+    pub fn forwarded_authority<'a>(&'a self, forwarding: &Forwarding<'a>) -> &'a [u8] {
+        let hosts = self
+            .fields
+            .entries
+            .iter()
+            .filter(|entry| entry.id == NameId::HOST);
+        hosts
+            .rev()
+            .find(|entry| forwarding.pass_host || entry.provenance == Provenance::Added)
+            .map_or(forwarding.target_authority, |entry| {
+                self.fields.text(entry.value)
+            })
+    }
+
+    /// Calls `emit` with the name and the value's pieces of each field for the origin, except
+    /// `Host` and framing.
+    pub fn for_each_forwarded(
+        &self,
+        forwarding: &Forwarding<'_>,
+        mut emit: impl FnMut(&[u8], &[&[u8]]),
+    ) {
+        let mut chain: SmallVec<[&[u8]; 8]> = SmallVec::new();
+        let (mut host, mut has_host, mut has_proto) = (None, false, false);
+        for entry in self.fields.end_to_end_entries() {
+            let value = self.fields.text(entry.value);
+            let believed = forwarding.trusted || entry.provenance == Provenance::Added;
+            match entry.id {
+                NameId::HOST => {
+                    host = host.or(Some(value));
+                    continue;
+                }
+                NameId::X_FORWARDED_FOR => {
+                    if !value.is_empty() {
+                        chain.extend([value, b", "]);
+                    }
+                    continue;
+                }
+                NameId::X_FORWARDED_HOST | NameId::X_FORWARDED_PROTO if !believed => continue,
+                NameId::X_FORWARDED_HOST => has_host = true,
+                NameId::X_FORWARDED_PROTO => has_proto = true,
+                NameId::EXPECT
+                    if !self.expects_continue && value.eq_ignore_ascii_case(b"100-continue") =>
+                {
+                    continue;
+                }
+                _ => {}
+            }
+            emit(self.fields.text(entry.name), &[value]);
+        }
+        chain.push(forwarding.client_ip);
+        emit(b"x-forwarded-for", &chain);
+        if let (Some(host), false) = (host, has_host) {
+            emit(b"x-forwarded-host", &[host]);
+        }
+        if !has_proto {
+            emit(
+                b"x-forwarded-proto",
+                &[if forwarding.client_tls {
+                    b"https"
+                } else {
+                    b"http"
+                }],
+            );
+        }
+        // gRPC servers insist on it, and the gateway does pass trailers on.
+        if self.fields.lists(NameId::TE, b"trailers") {
+            emit(b"te", &[b"trailers"]);
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! Request and response heads, the same for every HTTP version.
+
+use crate::fields::Span;
+use crate::path::{is_normal, remove_dot_segments};
+use crate::syntax::{is_authority, parse_length};
+use crate::{Fields, Framing, NameId, WireError, normalise_path};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Version {
+    Http10,
+    #[default]
+    Http11,
+    Http2,
+}
+
+impl Version {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Http10 => "HTTP/1.0",
+            Self::Http11 => "HTTP/1.1",
+            Self::Http2 => "HTTP/2.0",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct RequestHead {
+    pub fields: Fields,
+    pub version: Version,
+    /// Kept apart from the fields, so that no edit of theirs can change where the body ends.
+    pub framing: Framing,
+    pub keep_alive: bool,
+    pub expects_continue: bool,
+    /// The client asks to switch to the protocol in its `Upgrade` header.
+    pub upgrade: bool,
+    pub(crate) method: Span,
+    path: Span,
+    query: Option<Span>,
+}
+
+impl RequestHead {
+    pub fn clear(&mut self) {
+        self.fields.clear();
+        *self = Self {
+            fields: std::mem::take(&mut self.fields),
+            ..Self::default()
+        };
+    }
+
+    #[inline]
+    pub fn method(&self) -> &[u8] {
+        self.fields.text(self.method)
+    }
+
+    /// Normalised, and with any rewrite applied.
+    #[inline]
+    pub fn path(&self) -> &[u8] {
+        self.fields.text(self.path)
+    }
+
+    /// As sent, without the `?`.
+    #[inline]
+    pub fn query(&self) -> Option<&[u8]> {
+        self.query.map(|span| self.fields.text(span))
+    }
+
+    /// The `Host` header or the target's authority, as sent.
+    #[inline]
+    pub fn authority(&self) -> Option<&[u8]> {
+        self.fields.get(NameId::HOST)
+    }
+
+    pub fn is_head(&self) -> bool {
+        self.method() == b"HEAD"
+    }
+
+    /// Whether the origin may safely see the request twice (RFC 9110 section 9.2.2).
+    pub fn is_idempotent(&self) -> bool {
+        matches!(
+            self.method(),
+            b"GET" | b"HEAD" | b"OPTIONS" | b"TRACE" | b"PUT" | b"DELETE"
+        )
+    }
+
+    pub fn is_websocket(&self) -> bool {
+        self.upgrade && self.fields.lists(NameId::UPGRADE, b"websocket")
+    }
+
+    pub fn is_grpc(&self) -> bool {
+        let subtype = self
+            .fields
+            .get(NameId::CONTENT_TYPE)
+            .and_then(|value| value.strip_prefix(b"application/grpc"));
+        matches!(subtype, Some([] | [b'+' | b';', ..]))
+    }
+
+    /// Sets the request line of a head that was not read from HTTP/1 text, after its fields.
+    /// An `authority` replaces any `Host` field.
+    pub fn set_line(
+        &mut self,
+        method: &[u8],
+        authority: Option<&[u8]>,
+        target: &[u8],
+    ) -> Result<(), WireError> {
+        self.method = self.fields.store(method);
+        if let Some(authority) = authority {
+            self.set_authority(authority);
+        }
+        let target = self.fields.store(target);
+        self.set_target(target)?;
+        self.check_authority()
+    }
+
+    /// Removes `prefix` as plain text, if the path starts with it, and restores the leading slash.
+    pub fn strip_path_prefix(&mut self, prefix: &[u8]) {
+        if !self.path().starts_with(prefix) {
+            return;
+        }
+        self.path.start += prefix.len() as u32;
+        if !self.path().starts_with(b"/") {
+            // Cutting `/api` from `/api../x` makes a dot segment, which must not climb out of a
+            // prefix that is added next.
+            self.prepend_to_path(b"/");
+            self.fields.arena.truncate(self.path.end as usize);
+            remove_dot_segments(&mut self.fields.arena, self.path.start as usize);
+            self.path.end = self.fields.arena.len() as u32;
+        }
+    }
+
+    /// Puts `prefix`, which starts with a slash and does not end in one, before the path.
+    pub fn add_path_prefix(&mut self, prefix: &[u8]) {
+        if self.path().starts_with(b"/") {
+            self.prepend_to_path(prefix);
+        }
+    }
+
+    fn prepend_to_path(&mut self, prefix: &[u8]) {
+        let start = self.fields.store(prefix).start as usize;
+        self.fields.arena.extend_from_within(self.path.range());
+        self.path = Span::new(start, self.fields.arena.len());
+    }
+
+    pub(crate) fn set_authority(&mut self, authority: &[u8]) {
+        self.fields.remove(NameId::HOST);
+        self.fields.push_received(NameId::HOST, b"host", authority);
+    }
+
+    pub(crate) fn check_authority(&self) -> Result<(), WireError> {
+        let mut hosts = self.fields.get_all(NameId::HOST);
+        match (hosts.next(), hosts.next()) {
+            (Some(_), Some(_)) => Err(WireError::Malformed("the Host header is repeated")),
+            (Some(host), None) if !is_authority(host) => {
+                Err(WireError::Malformed("the host is invalid"))
+            }
+            (None, _) if self.version != Version::Http10 => {
+                Err(WireError::Malformed("the Host header is missing"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Splits `target`, a path and a query, and normalises the path.
+    pub(crate) fn set_target(&mut self, target: Span) -> Result<(), WireError> {
+        if self.method() == b"CONNECT" {
+            return Err(WireError::Unsupported(
+                "the CONNECT method is not supported",
+            ));
+        }
+        let text = self.fields.text(target);
+        if text.contains(&b'#') {
+            return Err(WireError::Malformed("the target has a fragment"));
+        }
+        let start = target.start as usize;
+        let mark = text.iter().position(|&byte| byte == b'?');
+        self.path = Span::new(start, start + mark.unwrap_or(text.len()));
+        self.query = mark.map(|mark| Span::new(start + mark + 1, target.end as usize));
+        match self.path() {
+            [] => self.path = self.fields.store(b"/"),
+            b"*" if self.method() == b"OPTIONS" && mark.is_none() => {}
+            path @ [b'/', ..] if is_normal(path) => {}
+            [b'/', ..] => {
+                let start = self.fields.arena.len();
+                self.fields.arena.extend_from_within(self.path.range());
+                normalise_path(&mut self.fields.arena, start)?;
+                self.path = Span::new(start, self.fields.arena.len());
+            }
+            _ => {
+                return Err(WireError::Malformed(
+                    "the target is not a path or an http URL",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ResponseHead {
+    pub fields: Fields,
+    /// Zero until there is a response.
+    pub status: u16,
+    /// How the sender delimits the body, or would have, for HEAD and 304.
+    pub framing: Framing,
+    pub keep_alive: bool,
+    /// The origin's reason phrase, and the status that it came with.
+    pub(crate) reason: (u16, Span),
+}
+
+impl ResponseHead {
+    pub fn clear(&mut self) {
+        self.fields.clear();
+        *self = Self {
+            fields: std::mem::take(&mut self.fields),
+            ..Self::default()
+        };
+    }
+
+    pub fn is_interim(&self) -> bool {
+        self.status < 200 && self.status != 101
+    }
+
+    /// Whether a body follows this head, as an answer to `request`.
+    pub fn has_body(&self, request: &RequestHead) -> bool {
+        self.status >= 200 && !matches!(self.status, 204 | 304) && !request.is_head()
+    }
+
+    pub(crate) fn reason(&self) -> &[u8] {
+        match self.reason {
+            (status, phrase) if status == self.status => self.fields.text(phrase),
+            _ => http::StatusCode::from_u16(self.status)
+                .ok()
+                .and_then(|status| status.canonical_reason())
+                .map_or(b"", str::as_bytes),
+        }
+    }
+}
+
+impl Fields {
+    /// The `Content-Length`, which must be one plain number.
+    pub fn content_length(&self) -> Result<Option<u64>, WireError> {
+        let mut lengths = self.get_all(NameId::CONTENT_LENGTH);
+        match (lengths.next(), lengths.next()) {
+            (None, _) => Ok(None),
+            (Some(digits), None) => parse_length(digits)
+                .map(Some)
+                .ok_or(WireError::Malformed("the Content-Length is not a number")),
+            _ => Err(WireError::Malformed(
+                "the Content-Length header is repeated",
+            )),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Path normalisation (RFC 3986 section 6.2.2), in place at the end of a buffer.
+
+use crate::WireError;
+
+/// A quick test that most paths pass, which spares them the copy.
+pub(crate) fn is_normal(path: &[u8]) -> bool {
+    let mut previous = 0;
+    path.iter().all(|&byte| {
+        let suspect = byte == b'%' || (byte == b'.' && previous == b'/');
+        previous = byte;
+        !suspect
+    })
+}
+
+/// Decodes the unreserved escapes of `buffer[start..]`, a path with a leading slash, and removes
+/// its dot segments.
+///
+/// A broken escape is refused: decoding around it would turn `%%32%65` into `%2e`, a dot that
+/// the origin would see and the routes would not.
+pub fn normalise_path(buffer: &mut Vec<u8>, start: usize) -> Result<(), WireError> {
+    let (mut read, mut write) = (start, start);
+    while let Some(&byte) = buffer.get(read) {
+        let (byte, width) = match byte {
+            b'%' => match escaped_byte(&buffer[read + 1..]) {
+                Some(decoded) if decoded.is_ascii_alphanumeric() || b"-._~".contains(&decoded) => {
+                    (decoded, 3)
+                }
+                Some(_) => (byte, 1),
+                None => return Err(WireError::Malformed("the path has a broken percent escape")),
+            },
+            _ => (byte, 1),
+        };
+        buffer[write] = byte;
+        (read, write) = (read + width, write + 1);
+    }
+    buffer.truncate(write);
+    remove_dot_segments(buffer, start);
+    Ok(())
+}
+
+fn escaped_byte(digits: &[u8]) -> Option<u8> {
+    let digit = |index: usize| char::from(*digits.get(index)?).to_digit(16);
+    Some((digit(0)? * 16 + digit(1)?) as u8)
+}
+
+pub(crate) fn remove_dot_segments(buffer: &mut Vec<u8>, start: usize) {
+    let (mut read, mut write) = (start, start);
+    while read < buffer.len() {
+        let end =
+            memchr::memchr(b'/', &buffer[read + 1..]).map_or(buffer.len(), |at| read + 1 + at);
+        let segment = &buffer[read + 1..end];
+        if matches!(segment, b"." | b"..") {
+            if segment == b".." {
+                write = memchr::memrchr(b'/', &buffer[start..write]).map_or(start, |at| start + at);
+            }
+            if end == buffer.len() {
+                buffer[write] = b'/';
+                write += 1;
+            }
+        } else {
+            buffer.copy_within(read..end, write);
+            write += end - read;
+        }
+        read = end;
+    }
+    buffer.truncate(write);
+}

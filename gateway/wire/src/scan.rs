@@ -1,0 +1,69 @@
+//! Finds where a head ends, looking at each byte once however the head is split.
+
+use std::ops::Range;
+
+use crate::WireError;
+use crate::syntax::is_token_byte;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum LineEnds {
+    /// A front proxy might not take a bare LF for a line end, so a request may not use one.
+    CrLf,
+    /// Small embedded origins end lines with LF alone; the head is written anew in any case.
+    CrLfOrLf,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Scanner {
+    /// Past any empty lines before the start line.
+    head_start: u32,
+    line_start: u32,
+    scanned: u32,
+}
+
+impl Scanner {
+    /// The head's place in `input`, which repeats the input of earlier calls that returned `None`.
+    pub fn scan(
+        &mut self,
+        input: &[u8],
+        limit: usize,
+        ends: LineEnds,
+    ) -> Result<Option<Range<usize>>, WireError> {
+        let window = &input[..input.len().min(limit)];
+        loop {
+            let (head_start, line_start) = (self.head_start as usize, self.line_start as usize);
+            let on_start_line = head_start == line_start;
+            // Another protocol, such as a TLS hello, may never send a line end.
+            if on_start_line
+                && window
+                    .get(line_start)
+                    .is_some_and(|&byte| !is_token_byte(byte) && !matches!(byte, b'\r' | b'\n'))
+            {
+                return Err(WireError::Malformed("the message is not HTTP"));
+            }
+            let scanned = self.scanned as usize;
+            let Some(found) = memchr::memchr(b'\n', &window[scanned..]) else {
+                self.scanned = window.len() as u32;
+                return match (window.len() == limit, on_start_line) {
+                    (false, _) => Ok(None),
+                    (true, true) => Err(WireError::TargetTooLong),
+                    (true, false) => Err(WireError::HeadTooLarge),
+                };
+            };
+            let next_line = scanned + found + 1;
+            let line = match window[line_start..next_line - 1].split_last() {
+                Some((b'\r', line)) => line,
+                _ if ends == LineEnds::CrLfOrLf => &window[line_start..next_line - 1],
+                _ => return Err(WireError::Malformed("a line does not end in CRLF")),
+            };
+            if line.is_empty() && !on_start_line {
+                *self = Self::default();
+                return Ok(Some(head_start..next_line));
+            }
+            if line.is_empty() {
+                self.head_start = next_line as u32;
+            }
+            (self.line_start, self.scanned) = (next_line as u32, next_line as u32);
+        }
+    }
+}
