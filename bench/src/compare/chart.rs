@@ -1,0 +1,62 @@
+//! Draws the results as a grid of small bar charts, one for each scenario.
+
+use std::path::Path;
+
+use anyhow::Result;
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+
+use super::contender::Contender;
+use super::results::{Metric, Results, figure};
+
+const COLUMNS: usize = 2;
+const PANEL: (u32, u32) = (450, 150);
+const BARS_LEFT: i32 = 170;
+const LONGEST_BAR: f64 = 220.0;
+const ROW_HEIGHT: usize = 21;
+
+fn colour(contender: Contender) -> RGBColor {
+    match contender {
+        Contender::Gateway => RGBColor(0x09, 0x69, 0xda),
+        Contender::Nginx | Contender::Haproxy => RGBColor(0x8c, 0x95, 0x9f),
+        Contender::Floor => RGBColor(0xd0, 0xd7, 0xde),
+    }
+}
+
+pub fn draw(path: &Path, all: &[Results]) -> Result<()> {
+    let columns = all.len().min(COLUMNS);
+    let lines = all.len().div_ceil(columns);
+    let size = (PANEL.0 * columns as u32, PANEL.1 * lines as u32);
+    let page = SVGBackend::new(path, size).into_drawing_area();
+    page.fill(&WHITE)?;
+    let text = |size, side| TextStyle::from(("sans-serif", size)).pos(Pos::new(side, VPos::Center));
+    for (panel, results) in page.split_evenly((lines, columns)).iter().zip(all) {
+        let metric = results.judged_by[0];
+        let better = if metric == Metric::Throughput {
+            "higher"
+        } else {
+            "lower"
+        };
+        let title = format!(
+            "{}: {}, {better} is better",
+            results.scenario,
+            metric.heading()
+        );
+        panel.draw_text(&title, &text(18, HPos::Left), (12, 18))?;
+        let values = results.rows.iter().map(|row| row.median[&metric]);
+        let largest = values.clone().fold(f64::MIN_POSITIVE, f64::max);
+        for ((row, value), y) in results
+            .rows
+            .iter()
+            .zip(values)
+            .zip((44..).step_by(ROW_HEIGHT))
+        {
+            let end = BARS_LEFT + (value / largest * LONGEST_BAR) as i32;
+            let bar = [(BARS_LEFT, y - 8), (end, y + 8)];
+            panel.draw_text(&row.label(), &text(15, HPos::Right), (BARS_LEFT - 8, y))?;
+            panel.draw(&Rectangle::new(bar, colour(row.contender).filled()))?;
+            panel.draw_text(&figure(value), &text(15, HPos::Left), (end + 6, y))?;
+        }
+    }
+    Ok(page.present()?)
+}

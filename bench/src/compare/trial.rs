@@ -1,0 +1,297 @@
+//! One run of one contender: start it, check its answers, load it and measure it.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use http::{HeaderName, HeaderValue, Method, header};
+
+use super::contender::{ABORT_BODY, ABORT_TARGET, Contender, Site};
+use super::external;
+use super::results::{Metric, Sample};
+use super::scenario::{Answer, Case, Traffic};
+use crate::http::client::{Client, Reply};
+use crate::http::response::Observer;
+use crate::http::{pattern, tls};
+use crate::interrupt;
+use crate::load::{Plan, Request, Tally};
+use crate::origin::{self, Origin};
+use crate::process::{self, Server};
+use crate::units::MIB;
+
+/// Long enough to fill connection pools and buffer caches.
+pub const WARM_UP: Duration = Duration::from_millis(250);
+/// Slow enough for every contender, and quick enough that all are held at once for a second.
+const ONE_EACH_RATE: u32 = 10_000;
+
+pub struct Conditions {
+    pub server_core: usize,
+    pub duration: Duration,
+    /// For the case that runs at a constant rate.
+    pub rate: Option<u32>,
+}
+
+pub struct Trial<'a> {
+    pub case: &'a Case,
+    pub server: &'a Server,
+    pub directory: &'a Path,
+    pub duration: Duration,
+    address: SocketAddr,
+    tls: Option<tls::Connector>,
+}
+
+pub fn run(who: Contender, program: &Path, case: &Case, conditions: &Conditions) -> Result<Sample> {
+    let directory = tempfile::tempdir()?;
+    let origin = Origin::start(0)?;
+    let [address] = process::free_addresses()?;
+    let site = Site {
+        directory: directory.path(),
+        address,
+        origin: origin.address,
+    };
+    let command = who.prepare(program, case, &site)?;
+    let mut server = Server::spawn(command, site.directory, Some(conditions.server_core))?;
+    let outcome = server.wait_until_listening(address).and_then(|()| {
+        let trial = Trial {
+            case,
+            server: &server,
+            directory: site.directory,
+            duration: conditions.duration,
+            address,
+            tls: (case
+                .tls
+                .then(|| tls::Connector::with_one_suite("localhost")))
+            .transpose()?,
+        };
+        trial.check_answers(who)?;
+        let mut sample = match case.traffic {
+            Traffic::Saturating | Traffic::ShareOfBestPeer(_) => trial.sustain(conditions.rate),
+            Traffic::OneEach => trial.one_each(),
+            Traffic::Stream => trial.stream(),
+            Traffic::H2load => external::h2load(&trial),
+            Traffic::Wrk => external::wrk(&trial),
+        }?;
+        sample.insert(Metric::PeakMemory, mib(server.peak_resident_bytes()?));
+        Ok(sample)
+    });
+    outcome.map_err(|error| server.explain(error))
+}
+
+fn mib(bytes: u64) -> f64 {
+    bytes as f64 / MIB as f64
+}
+
+pub fn millis(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}
+
+pub fn cost(answers: u64, cpu: Duration, elapsed: Duration) -> Result<Sample> {
+    ensure!(answers > 0, "it answered nothing in {elapsed:.1?}");
+    Ok(Sample::from([
+        (Metric::Cpu, cpu.as_secs_f64() * 1e6 / answers as f64),
+        (Metric::Throughput, answers as f64 / elapsed.as_secs_f64()),
+    ]))
+}
+
+impl Answer {
+    fn target(self) -> String {
+        match self {
+            Self::Abort => ABORT_TARGET.into(),
+            Self::Proxied(length) => format!("/api/bytes/{length}"),
+        }
+    }
+
+    pub fn status_and_length(self) -> (u16, u64) {
+        match self {
+            Self::Abort => (503, ABORT_BODY.len() as u64),
+            Self::Proxied(length) => (200, length),
+        }
+    }
+
+    fn check_reply(self, reply: &Reply) -> Result<()> {
+        let right = match self {
+            Self::Proxied(length) => reply.is_pattern(length),
+            Self::Abort => {
+                reply.status == Some(503)
+                    && reply.body == ABORT_BODY.as_bytes()
+                    && reply.header("x-injected") == Some("true")
+                    && reply.header("content-type") == Some("application/json")
+            }
+        };
+        ensure!(right, "wrong answer to {}: {reply}", self.target());
+        Ok(())
+    }
+
+    fn check_tally(self, tally: &Tally) -> Result<()> {
+        if let Some((kind, (count, cause))) = tally.failures.first_key_value() {
+            bail!("{count} socket errors ({kind:?}), the first: {cause}");
+        }
+        let (status, length) = self.status_and_length();
+        let Tally {
+            statuses,
+            body_bytes,
+            ..
+        } = tally;
+        ensure!(
+            statuses.keys().eq([&status]) && *body_bytes == tally.answers() * length,
+            "each answer should be {status} with {length} bytes, but the statuses were \
+             {statuses:?} with {body_bytes} bytes in all"
+        );
+        Ok(())
+    }
+}
+
+impl Trial<'_> {
+    pub fn url(&self) -> String {
+        let scheme = if self.case.tls { "https" } else { "http" };
+        format!("{scheme}://{}{}", self.address, self.case.answer.target())
+    }
+
+    fn connect(&self) -> std::io::Result<Client> {
+        Client::connect(self.address, self.tls.as_ref())
+    }
+
+    /// Asks for both an abort and a proxied body, so that none can win by skipping the condition.
+    fn check_answers(&self, who: Contender) -> Result<()> {
+        let answers = match (who, self.case.answer) {
+            (Contender::Floor, only) => vec![only],
+            (_, Answer::Abort) => vec![Answer::Abort, Answer::Proxied(1024)],
+            (_, Answer::Proxied(length)) => vec![Answer::Abort, Answer::Proxied(length.min(MIB))],
+        };
+        // A held abort is checked under load, by its status, length and time.
+        let prompt = |answer: &Answer| *answer != Answer::Abort || self.case.delay.is_none();
+        for answer in answers.into_iter().filter(prompt) {
+            let target = answer.target();
+            let reply = self
+                .connect()
+                .and_then(|mut client| client.fetch(&target, ""));
+            answer.check_reply(&reply.with_context(|| format!("no answer to {target}"))?)?;
+        }
+        Ok(())
+    }
+
+    fn plan(&self, rate: Option<u32>) -> Result<Plan> {
+        let tenant = HeaderName::from_static("x-tenant");
+        let mut headers = vec![(tenant, HeaderValue::from_static("tenant-x"))];
+        if !self.case.keep_alive {
+            headers.push((header::CONNECTION, HeaderValue::from_static("close")));
+        }
+        let once = self.case.traffic == Traffic::OneEach;
+        Ok(Plan {
+            address: self.address,
+            tls: self.tls.clone(),
+            request: Request::new(&Method::GET, &self.url().parse()?, &headers, None),
+            connections: self.case.connections,
+            threads: 1,
+            rate,
+            once,
+            timeout: Duration::from_secs(10),
+            warm_up: if once { Duration::ZERO } else { WARM_UP },
+        })
+    }
+
+    fn sustain(&self, rate: Option<u32>) -> Result<Sample> {
+        let load = self.plan(rate)?.start()?;
+        let read = || anyhow::Ok((self.server.cpu_time()?, load.finished(), Instant::now()));
+        interrupt::sleep(WARM_UP)?;
+        let before = read()?;
+        interrupt::sleep(self.duration)?;
+        let after = read()?;
+        let tally = load.stop()?;
+        self.case.answer.check_tally(&tally)?;
+        ensure!(
+            !self.case.keep_alive || tally.connections_opened == u64::from(self.case.connections),
+            "it closed keep-alive connections"
+        );
+        let mut sample = cost(after.1 - before.1, after.0 - before.0, after.2 - before.2)?;
+        sample.insert(Metric::P99, millis(tally.percentile(99.0)));
+        Ok(sample)
+    }
+
+    fn one_each(&self) -> Result<Sample> {
+        let count = u64::from(self.case.connections);
+        let idle = self.server.resident_bytes()?;
+        let load = self.plan(Some(ONE_EACH_RATE))?.start()?;
+        interrupt::wait_for("every answer", || {
+            Ok((load.finished() >= count).then_some(()))
+        })?;
+        let growth = self.server.resident_bytes()?.saturating_sub(idle);
+        let still_open = self.server.descriptors()?;
+        let tally = load.stop()?;
+        self.case.answer.check_tally(&tally)?;
+        let Some(delay) = self.case.delay else {
+            ensure!(
+                still_open >= count,
+                "it kept only {still_open} descriptors open"
+            );
+            let kib = growth as f64 / 1024.0 / count as f64;
+            return Ok(Sample::from([(Metric::MemoryPerConnection, kib)]));
+        };
+        // The peers read the clock once per turn of their loops, so their timers run a bit early.
+        let shortest = tally.percentile(0.0);
+        ensure!(
+            shortest >= delay.mul_f64(0.9),
+            "it held a request for only {shortest:?}"
+        );
+        let lateness = tally.percentile(99.0).saturating_sub(delay);
+        Ok(Sample::from([(Metric::Lateness, millis(lateness))]))
+    }
+
+    fn stream(&self) -> Result<Sample> {
+        let (_, length) = self.case.answer.status_and_length();
+        self.server.reset_peak()?;
+        let idle = self.server.peak_resident_bytes()?;
+        let mut client = self.connect()?;
+
+        let mut reply = Reply::default();
+        client
+            .post(&Answer::Proxied(0).target(), length)
+            .context("the upload failed")?;
+        client
+            .receive(&mut reply)
+            .context("no answer to the upload")?;
+        let whole = reply.is_pattern(0) && reply.header("x-received") == Some(&length.to_string());
+        ensure!(whole, "the upload did not arrive whole: {reply}");
+
+        let mut reader = SlowReader::default();
+        client.get(&self.case.answer.target(), "")?;
+        client.receive(&mut reader).context("the download failed")?;
+        ensure!(
+            reader.0.is_whole(length),
+            "the download did not arrive whole"
+        );
+
+        let growth = self.server.peak_resident_bytes()?.saturating_sub(idle);
+        Ok(Sample::from([(Metric::MemoryAboveIdle, mib(growth))]))
+    }
+}
+
+#[derive(Default)]
+struct SlowReader(pattern::Check);
+
+impl Observer for SlowReader {
+    fn data(&mut self, data: &[u8]) {
+        origin::dawdle(self.0.length, data.len());
+        self.0.feed(data);
+    }
+}
+
+#[test]
+fn one_wrong_answer_among_many_fails_the_trial() {
+    let check_with = |status, body_bytes| {
+        let mut tally = Tally::default();
+        for (status, body_bytes) in [(200, 1024), (status, body_bytes), (200, 1024)] {
+            let answer = crate::http::response::Answer {
+                status,
+                body_bytes,
+                keep_alive: true,
+            };
+            tally.count_answer(answer, None);
+        }
+        Answer::Proxied(1024).check_tally(&tally)
+    };
+    assert!(check_with(200, 1024).is_ok());
+    assert!(check_with(502, 1024).is_err());
+    assert!(check_with(200, 1023).is_err());
+}
