@@ -179,12 +179,14 @@ impl Server {
         tree(self.pid).into_iter().map(of).sum()
     }
 
+    /// Summed over the tree, which suits differences: shared pages are counted more than once.
     pub fn resident_bytes(&self) -> Result<u64> {
-        self.largest("smaps_rollup", "Rss:")
+        Ok(self.sizes("smaps_rollup", "Rss:")?.iter().sum())
     }
 
-    pub fn peak_resident_bytes(&self) -> Result<u64> {
-        self.largest("status", "VmHWM:")
+    /// The peak resident size of each process.
+    pub fn peaks(&self) -> Result<Vec<u64>> {
+        self.sizes("status", "VmHWM:")
     }
 
     /// Makes the peak start again from what is resident now.
@@ -198,10 +200,8 @@ impl Server {
         tree(self.pid).into_iter().map(of).sum()
     }
 
-    /// The largest process stands for the tree: a sum would count twice what nginx's master
-    /// shares with its worker.
-    fn largest(&self, file: &str, field: &str) -> Result<u64> {
-        let mut largest = 0;
+    fn sizes(&self, file: &str, field: &str) -> Result<Vec<u64>> {
+        let mut sizes = Vec::new();
         for pid in tree(self.pid) {
             let path = format!("/proc/{pid}/{file}");
             let text = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
@@ -214,9 +214,9 @@ impl Server {
                         .ok()
                 })
                 .with_context(|| format!("{path} has no {field}"))?;
-            largest = largest.max(kib * 1024);
+            sizes.push(kib * 1024);
         }
-        Ok(largest)
+        Ok(sizes)
     }
 }
 
@@ -273,6 +273,13 @@ fn a_server_is_measured_and_ended_with_its_descendants() {
     let worked = || Ok((server.cpu_time()? > Duration::from_millis(50)).then_some(()));
     interrupt::wait_for("CPU time", worked).unwrap();
     let pids = tree(server.pid);
+    let largest = server
+        .sizes("smaps_rollup", "Rss:")
+        .unwrap()
+        .into_iter()
+        .max();
+    // Growth in a small worker must not hide behind a larger master.
+    assert!(Some(server.resident_bytes().unwrap()) > largest);
     drop(server);
     assert_eq!(pids.len(), 2);
     assert!(

@@ -222,10 +222,18 @@ fn haproxy(program: &Path, case: &Case, site: &Site) -> Result<Command> {
     let Site {
         address, origin, ..
     } = site;
-    // The tarpit is HAProxy's own way to hold a request and then answer it.
-    let (action, hold) = match case.delay {
-        None => ("return", String::new()),
-        Some(delay) => ("tarpit", format!("timeout tarpit {}ms", delay.as_millis())),
+    // The tarpit is HAProxy's own way to hold a request and then answer it. By then the request
+    // is gone, so its path is kept in a variable.
+    let (hold, action, path) = match case.delay {
+        None => (String::new(), "return", "path"),
+        Some(delay) => (
+            format!(
+                "timeout tarpit {}ms\nhttp-request set-var(txn.path) path",
+                delay.as_millis()
+            ),
+            "tarpit",
+            "var(txn.path)",
+        ),
     };
     let tls = match case.tls {
         false => String::new(),
@@ -257,7 +265,7 @@ fn haproxy(program: &Path, case: &Case, site: &Site) -> Result<Command> {
             bind {address} backlog 4096 {tls}
             {hold}
             http-request {action} status 503 content-type application/json \
-                lf-string '{{"error": "injected for %[path]"}}' hdr x-injected true \
+                lf-string '{{"error": "injected for %[{path}]"}}' hdr x-injected true \
                 if {{ urlp(debug) -m str 1 }}
             server origin {origin}
 "#,

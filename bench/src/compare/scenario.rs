@@ -167,11 +167,11 @@ pub const ALL: &[Scenario] = &[
         }],
     },
     Scenario {
-        name: "wrk", about: "this load generator against wrk, on the floor's abort",
+        name: "wrk", about: "this load generator against wrk, on HAProxy's and the floor's abort",
         judged_by: &[Throughput],
         cases: &[
-            Case { label: "wrk", traffic: Traffic::Wrk, contenders: &[Floor], ..ABORT },
-            Case { label: "bench", contenders: &[Floor], ..ABORT },
+            Case { label: "wrk", traffic: Traffic::Wrk, contenders: &[Haproxy, Floor], ..ABORT },
+            Case { label: "bench", contenders: &[Haproxy, Floor], ..ABORT },
         ],
         ..CPU
     },

@@ -72,7 +72,9 @@ pub fn run(who: Contender, program: &Path, case: &Case, conditions: &Conditions)
             Traffic::H2load => external::h2load(&trial),
             Traffic::Wrk => external::wrk(&trial),
         }?;
-        sample.insert(Metric::PeakMemory, mib(server.peak_resident_bytes()?));
+        // A sum would count twice what nginx's master shares with its worker.
+        let largest = server.peaks()?.into_iter().fold(0, u64::max);
+        sample.insert(Metric::PeakMemory, mib(largest));
         Ok(sample)
     });
     outcome.map_err(|error| server.explain(error))
@@ -156,8 +158,11 @@ impl Trial<'_> {
     fn check_answers(&self, who: Contender) -> Result<()> {
         let answers = match (who, self.case.answer) {
             (Contender::Floor, only) => vec![only],
-            (_, Answer::Abort) => vec![Answer::Abort, Answer::Proxied(1024)],
-            (_, Answer::Proxied(length)) => vec![Answer::Abort, Answer::Proxied(length.min(MIB))],
+            (_, Answer::Proxied(length)) if self.case.traffic != Traffic::Stream => {
+                vec![Answer::Abort, Answer::Proxied(length)]
+            }
+            // A stream checks its own bytes, and must start with no large buffer in use yet.
+            _ => vec![Answer::Abort, Answer::Proxied(1024)],
         };
         // A held abort is checked under load, by its status, length and time.
         let prompt = |answer: &Answer| *answer != Answer::Abort || self.case.delay.is_none();
@@ -241,7 +246,8 @@ impl Trial<'_> {
     fn stream(&self) -> Result<Sample> {
         let (_, length) = self.case.answer.status_and_length();
         self.server.reset_peak()?;
-        let idle = self.server.peak_resident_bytes()?;
+        let peak = || anyhow::Ok(self.server.peaks()?.iter().sum::<u64>());
+        let idle = peak()?;
         let mut client = self.connect()?;
 
         let mut reply = Reply::default();
@@ -262,7 +268,7 @@ impl Trial<'_> {
             "the download did not arrive whole"
         );
 
-        let growth = self.server.peak_resident_bytes()?.saturating_sub(idle);
+        let growth = peak()?.saturating_sub(idle);
         Ok(Sample::from([(Metric::MemoryAboveIdle, mib(growth))]))
     }
 }
