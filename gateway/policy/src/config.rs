@@ -1,0 +1,170 @@
+//! `gateway.yaml`: routes and policies, compiled.
+
+use crate::graph::{Policy, PolicySpec};
+use crate::load::reader::At;
+use crate::load::record::{object, optional, or, record};
+use crate::load::shape::{List, Shape, Unsupported, list};
+use crate::load::tree::Place;
+use crate::load::{self, Env, Loaded, Source};
+use crate::router::Router;
+use crate::routes::{Route, RouteSpec};
+use crate::vars::Scope;
+use ahash::{AHashMap, AHashSet};
+use gateway_wire::{Names, RequestHead};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+const MAX_ROUTES: usize = 65_536;
+
+record! {
+    struct GatewaySpec {
+        /// The first that matches a request handles it.
+        routes: Vec<(RouteSpec, Place)> = or(List { item: object().placed(), max: MAX_ROUTES }, Vec::new()),
+        /// Graphs of nodes, which routes name.
+        policies: Vec<(PolicySpec, Place)> = or(list(object().placed()), Vec::new()),
+    }
+    also {
+        /// Accepted only while empty.
+        "consumers" = optional(Unsupported("this gateway does not authenticate consumers")),
+    }
+}
+
+/// Immutable, but for the counts of its gates, and shared by all workers.
+#[derive(Debug)]
+pub struct Config {
+    /// Requests and responses must be parsed with these.
+    pub names: Names,
+    pub routes: Vec<Route>,
+    pub policies: Vec<Policy>,
+    pub document: Document,
+    router: Router,
+}
+
+impl Config {
+    /// The index of the first route that matches.
+    #[inline]
+    pub fn route(&self, request: &RequestHead) -> Option<usize> {
+        self.router.find(request)
+    }
+}
+
+/// The configuration as it was written, with `${NAME}` unexpanded, in the order of the compiled
+/// routes and policies. Written out as YAML or JSON, it loads to the same configuration.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Document {
+    pub routes: Vec<Value>,
+    pub policies: Vec<Value>,
+}
+
+#[derive(Clone, Copy)]
+pub struct LoadOptions<'a> {
+    pub env: Env<'a>,
+    /// Whether eBPF is loaded; `packet_loss` needs it.
+    pub ebpf: bool,
+    /// Nodes that are unchanged since this configuration go on with its counts.
+    pub previous: Option<&'a Config>,
+}
+
+pub fn load_gateway(source: Source, options: &LoadOptions) -> Loaded<Config> {
+    load::from_file(source, options.env, |root| compile(root, options))
+}
+
+/// Its diagnostics have paths, but no locations.
+pub fn load_document(document: &Document, options: &LoadOptions) -> Loaded<Config> {
+    load::from_json(&json!(document), Some(options.env), |root| {
+        compile(root, options)
+    })
+}
+
+/// The JSON Schema of `gateway.yaml`.
+pub fn gateway_schema() -> Value {
+    load::schema_document("gateway.yaml", object::<GatewaySpec>().schema())
+}
+
+fn compile(root: At, options: &LoadOptions) -> Option<Config> {
+    if root.is_null() {
+        root.error_with(
+            "the file is empty",
+            "to serve no routes, write `routes: []`".to_owned(),
+        );
+        return None;
+    }
+    let spec: GatewaySpec = object().read(root)?;
+    let mut scope = Scope {
+        names: Some(Names::default()),
+        ebpf: options.ebpf,
+        ..Scope::default()
+    };
+
+    let previous = options.previous.iter().flat_map(|config| &config.policies);
+    let previous: AHashMap<&str, &Policy> =
+        previous.map(|policy| (&*policy.name, policy)).collect();
+    let mut indices = AHashMap::new();
+    let mut policies = Vec::new();
+    for (index, (policy, place)) in spec.policies.iter().enumerate() {
+        let (at, name) = (root.to(*place), policy.name.as_deref());
+        if name.is_some_and(|name| indices.insert(name, index).is_some()) {
+            at.near("name").error(format!(
+                "duplicate policy name {}",
+                at.near("name").described()
+            ));
+        }
+        policies.push(Policy::compile(
+            policy,
+            at,
+            &mut scope,
+            name.and_then(|name| previous.get(name).copied()),
+        ));
+    }
+
+    let mut router = Router::default();
+    let mut names = AHashSet::new();
+    let mut routes = Vec::new();
+    for (index, (route, place)) in spec.routes.into_iter().enumerate() {
+        let at = root.to(place);
+        if route.name.clone().is_some_and(|name| !names.insert(name)) {
+            at.near("name").error(format!(
+                "duplicate route name {}",
+                at.near("name").described()
+            ));
+        }
+        route.matcher.add_to(&mut router, index, at, &mut scope);
+        let policy = route.policy.and_then(|name| {
+            indices.get(&*name).copied().or_else(|| {
+                let known = spec
+                    .policies
+                    .iter()
+                    .map(|(_, place)| root.to(*place).near("name").written());
+                at.near("policy").error_with(
+                    format!("unknown policy {}", at.near("policy").described()),
+                    at.advice(&name, known),
+                );
+                None
+            })
+        });
+        routes.push(
+            route
+                .name
+                .zip(policy)
+                .map(|(name, policy)| Route { name, policy }),
+        );
+    }
+
+    let written = |key| {
+        root.get(key)
+            .into_iter()
+            .flat_map(At::items)
+            .map(At::to_json)
+            .collect()
+    };
+    Some(Config {
+        names: scope.names?,
+        routes: routes.into_iter().collect::<Option<_>>()?,
+        policies: policies.into_iter().collect::<Option<_>>()?,
+        document: Document {
+            routes: written("routes"),
+            policies: written("policies"),
+        },
+        router,
+    })
+}

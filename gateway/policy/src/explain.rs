@@ -1,0 +1,318 @@
+//! A dry run of one request, told in words. It drives the real walk, so it cannot disagree with it.
+
+use crate::fault::gate::{Count, Gate};
+use crate::fault::sample::MILLION;
+use crate::vars::condition::Condition;
+use crate::vars::escape::Escape;
+use crate::vars::{Scratch, View};
+use crate::{
+    Answer, Config, FaultKind, Host, Inspection, InterruptMode, Local, NodeError, Policy, Step,
+    Transaction, Trial, Walk,
+};
+use std::fmt::Display;
+use std::time::SystemTime;
+
+/// Describes what would happen to `transaction`, whose `request` (parsed with `config.names`),
+/// `peer` and `request_body` the caller has filled. No count of any gate changes.
+///
+/// A fault that may fire is taken to fire. If that cuts the walk short, the other way follows.
+pub fn explain(config: &Config, transaction: &mut Transaction, now: SystemTime) -> String {
+    let request = &transaction.request;
+    let query = request
+        .query()
+        .map(|query| format!("?{}", shown(query)))
+        .unwrap_or_default();
+    let mut text = format!(
+        "{} {}{query}\n",
+        shown(request.method()),
+        shown(request.path())
+    );
+    let Some(route) = config.route(request) else {
+        return text
+            + &format!(
+                "no route matches (of {}), so the answer is 404\n",
+                config.routes.len()
+            );
+    };
+    let route_name = &*config.routes[route].name;
+    let policy = &config.policies[config.routes[route].policy];
+    text += &format!("route {route_name}, policy {}\n", policy.name);
+    if transaction.request_body.state == Inspection::Unread {
+        transaction.request_body.state = Inspection::Whole;
+    }
+    let mut untouched = transaction.clone();
+    let mut narrator = Narrator {
+        text,
+        policy,
+        route_name,
+        now,
+        node: 0,
+        chance_fires: true,
+        chanced: false,
+        diverted_by_chance: false,
+    };
+    narrator.follow(config, route, transaction);
+    if narrator.diverted_by_chance {
+        narrator.say(0, "\nwhen chance spares the request:");
+        narrator.chance_fires = false;
+        narrator.follow(config, route, &mut untouched);
+    }
+    narrator.text
+}
+
+struct Narrator<'a> {
+    text: String,
+    policy: &'a Policy,
+    route_name: &'a str,
+    now: SystemTime,
+    node: usize,
+    /// Whether a fault that only may fire is taken to.
+    chance_fires: bool,
+    /// Such a fault of this node was taken to fire, and could end the request.
+    chanced: bool,
+    diverted_by_chance: bool,
+}
+
+impl Narrator<'_> {
+    fn say(&mut self, depth: usize, line: impl Display) {
+        self.text += &format!("{:indent$}{line}\n", "", indent = depth * 2);
+    }
+
+    fn follow(&mut self, config: &Config, route: usize, transaction: &mut Transaction) {
+        let (mut walk, mut local) = (Walk::new(config, route), Local::new(0));
+        loop {
+            match walk.step(config, transaction, &mut local, self) {
+                Step::Wait(_) | Step::Interrupt(InterruptMode::Hang(Some(_))) => {}
+                Step::ReadRequestBody => transaction.request_body.state = Inspection::Whole,
+                Step::ReadResponseBody => transaction.response_body.state = Inspection::Whole,
+                Step::Forward { upstream, .. } => {
+                    let targets: Vec<String> =
+                        upstream.targets.iter().map(ToString::to_string).collect();
+                    self.say(
+                        2,
+                        format!(
+                            "forwards {} to {}",
+                            shown(transaction.request.path()),
+                            targets.join(" or ")
+                        ),
+                    );
+                    self.say(
+                        2,
+                        "nothing is sent; suppose that the origin answers 200, with no body",
+                    );
+                    transaction.discard_answer();
+                    (transaction.answer, transaction.response.status) = (Answer::Upstream, 200);
+                    transaction.response_body.state = Inspection::Whole;
+                }
+                Step::Interrupt(_) => {
+                    self.diverted_by_chance |= self.chanced;
+                    return self.say(0, "answer: none, the request is interrupted");
+                }
+                Step::Respond => return self.tell_answer(transaction),
+            }
+        }
+    }
+
+    fn tell_answer(&mut self, transaction: &Transaction) {
+        match transaction.answer {
+            Answer::Upstream => self.say(0, "answer: the origin's"),
+            _ => self.say(0, format!("answer: {}", transaction.response.status)),
+        }
+        for field in transaction.response.fields.iter() {
+            self.say(1, format!("{}: {}", shown(field.name), shown(field.value)));
+        }
+        if transaction.answer == Answer::Prepared && !transaction.prepared_body.is_empty() {
+            self.say(1, shown(&transaction.prepared_body));
+        }
+    }
+
+    /// Tells of every rule, also those that evaluation would not have reached.
+    fn tell_condition(
+        &mut self,
+        condition: &Condition,
+        depth: usize,
+        view: &View,
+        scratch: &mut Scratch,
+    ) {
+        let verdict = if condition.holds(view, scratch) == Ok(true) {
+            "yes"
+        } else {
+            "no "
+        };
+        match condition {
+            Condition::Rule(rule) => {
+                let seen = rule
+                    .value(view, scratch)
+                    .map_or("absent".into(), |value| format!("saw \"{}\"", shown(value)));
+                self.say(depth, format!("{verdict} {}: {seen}", rule.written));
+            }
+            Condition::Group {
+                any,
+                negated,
+                members,
+            } => {
+                let words = match (any, negated) {
+                    (false, false) => "all of",
+                    (true, false) => "any of",
+                    (false, true) => "not all of",
+                    (true, true) => "none of",
+                };
+                self.say(
+                    depth,
+                    format!(
+                        "{verdict} {words}{}",
+                        if members.is_empty() { " no rules" } else { ":" }
+                    ),
+                );
+                members
+                    .iter()
+                    .for_each(|member| self.tell_condition(member, depth + 1, view, scratch));
+            }
+        }
+    }
+}
+
+/// What stands between a request that matched and the fault: `Err` if it cannot fire, else the
+/// provisos under which it does.
+fn odds(gate: &Gate, view: &View, scratch: &mut Scratch) -> Result<Vec<String>, String> {
+    let percent = f64::from(gate.chance) / f64::from(MILLION / 100);
+    let key = gate.key.as_ref().map(|template| {
+        let mut key = Vec::new();
+        template.render(view, Escape::None, scratch, &mut key);
+        key
+    });
+    let with_key = match &key {
+        _ if gate.chance == 0 => return Err("its odds are 0%".into()),
+        Some(key) if key.is_empty() => return Err("the key is empty".into()),
+        Some(key) if !gate.samples_key(key) => {
+            return Err(format!(
+                "the key \"{}\" is outside the {percent}% sample",
+                shown(key)
+            ));
+        }
+        Some(key) => format!(" with the key \"{}\"", shown(key)),
+        None => String::new(),
+    };
+    let mut provisos = Vec::new();
+    match gate.count {
+        Some(Count::First(n)) => {
+            provisos.push(format!("for the first {n} eligible requests{with_key}"))
+        }
+        Some(Count::Every(n)) if n > 1 => {
+            provisos.push(format!("for one in every {n} eligible requests{with_key}"))
+        }
+        _ => {}
+    }
+    if key.is_none() && gate.chance < MILLION {
+        provisos.push(format!(
+            "with odds of {percent}%{}",
+            if gate.seeded { " (seeded)" } else { "" }
+        ));
+    }
+    provisos.extend(
+        gate.max_active
+            .map(|max| format!("while it holds fewer than {max} requests")),
+    );
+    Ok(provisos)
+}
+
+impl Host for Narrator<'_> {
+    fn halted(&self) -> bool {
+        false
+    }
+
+    fn now(&self) -> SystemTime {
+        self.now
+    }
+
+    fn node_entered(&mut self, index: usize) {
+        (self.node, self.chanced) = (index, false);
+        let node = &self.policy.nodes[index];
+        self.say(1, format!("{} ({})", node.id, node.type_name()));
+    }
+
+    fn node_failed(&mut self, _node: usize, error: NodeError) {
+        self.diverted_by_chance |= self.chanced;
+        self.say(2, format!("leaves by the error port with {}", error.code));
+    }
+
+    fn unhandled(&mut self, _node: usize, _error: NodeError) {
+        self.say(2, "no edge or catch-all takes the error");
+    }
+
+    fn rehearse(
+        &mut self,
+        Trial {
+            gate,
+            transaction,
+            matched,
+        }: Trial<'_>,
+    ) -> Option<bool> {
+        let effect = self.policy.nodes[self.node]
+            .fault()
+            .and_then(|fault| fault.describe(gate.kind));
+        self.say(2, format!("{}: {}", gate.kind, effect.unwrap_or_default()));
+        let now = self.now;
+        let (view, scratch) = (
+            View {
+                transaction,
+                route_name: self.route_name,
+                now: &|| now,
+            },
+            &mut Scratch::default(),
+        );
+        if let (Some(vars), Some(_)) = (&gate.vars, matched) {
+            self.tell_condition(vars, 3, &view, scratch);
+        }
+        let odds = match matched {
+            Some(true) => odds(gate, &view, scratch),
+            Some(false) => Err("`vars` do not match".into()),
+            None => Err("no x-envoy-fault header asks for a fault".into()),
+        };
+        let (fires, verdict) = match odds {
+            Err(reason) => (false, format!("does not fire: {reason}")),
+            Ok(provisos) if provisos.is_empty() && gate.chance < MILLION => (
+                true,
+                format!(
+                    "fires: this key is within the {}% sample",
+                    f64::from(gate.chance) / f64::from(MILLION / 100)
+                ),
+            ),
+            Ok(provisos) if provisos.is_empty() => (true, "fires always (100%)".into()),
+            Ok(provisos) => {
+                self.chanced |= self.chance_fires
+                    && matches!(
+                        gate.kind,
+                        FaultKind::Abort | FaultKind::Interrupt | FaultKind::FromHeaders
+                    );
+                let supposed = if self.chance_fires {
+                    "does"
+                } else {
+                    "does not"
+                };
+                (
+                    self.chance_fires,
+                    format!("fires {}; suppose that it {supposed}", provisos.join(", ")),
+                )
+            }
+        };
+        self.say(3, verdict);
+        Some(fires)
+    }
+}
+
+/// Request text, cut short and safe for a terminal.
+fn shown(text: &[u8]) -> String {
+    const LONGEST: usize = 400;
+    let start = String::from_utf8_lossy(&text[..text.len().min(LONGEST)]);
+    let escaped = start.chars().map(|c| {
+        if c.is_control() {
+            c.escape_debug().to_string()
+        } else {
+            c.to_string()
+        }
+    });
+    escaped
+        .chain((text.len() > LONGEST).then(|| "...".into()))
+        .collect()
+}

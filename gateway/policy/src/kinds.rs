@@ -1,0 +1,104 @@
+//! The small closed sets that label counters and logs.
+
+use std::fmt;
+
+macro_rules! labelled {
+    ($(#[$meta:meta])* $name:ident { $($variant:ident $label:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[repr(u8)]
+        pub enum $name {
+            $($variant,)*
+        }
+
+        impl $name {
+            /// In the order of the discriminants.
+            pub const ALL: [Self; [$($label),*].len()] = [$(Self::$variant),*];
+
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $label,)*
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.pad(self.name())
+            }
+        }
+    };
+}
+
+labelled! {
+    /// Its name is its key in a node, its metric label, and part of what keyed samples hash.
+    FaultKind {
+        Delay "delay",
+        Abort "abort",
+        Interrupt "interrupt",
+        Throttle "throttle",
+        PacketLoss "packet_loss",
+        FromHeaders "from_headers",
+    }
+}
+
+labelled! {
+    /// Why a node failed.
+    ErrorCode {
+        FaultInjected "FAULT_INJECTED",
+        UpstreamConnection "UPSTREAM_CONNECTION_ERROR",
+        UpstreamTimeout "UPSTREAM_TIMEOUT",
+        UpstreamRequestBuild "UPSTREAM_REQUEST_BUILD_ERROR",
+        UpstreamBodyRead "UPSTREAM_BODY_READ_ERROR",
+    }
+}
+
+labelled! {
+    /// Why a fault held back.
+    SkipReason {
+        MaxActive "max_active",
+        Halted "halted",
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NodeError {
+    pub code: ErrorCode,
+    /// Becomes `{{error.message}}`.
+    pub detail: &'static str,
+}
+
+/// Displays as `delay, abort`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FaultSet(u8);
+
+impl FaultSet {
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    #[inline]
+    pub fn contains(self, kind: FaultKind) -> bool {
+        self.0 & (1 << kind as u8) != 0
+    }
+
+    #[inline]
+    pub fn insert(&mut self, kind: FaultKind) {
+        self.0 |= 1 << kind as u8;
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = FaultKind> {
+        FaultKind::ALL
+            .into_iter()
+            .filter(move |kind| self.contains(*kind))
+    }
+}
+
+impl fmt::Display for FaultSet {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.iter()
+            .enumerate()
+            .try_for_each(|(index, kind)| write!(f, "{}{kind}", if index == 0 { "" } else { ", " }))
+    }
+}

@@ -1,0 +1,87 @@
+//! From text to typed values, with every mistake located.
+//!
+//! serde and serde_yaml parse a file into a [`tree::Tree`]. A [`shape::Shape`] reads one kind of
+//! value from it and also describes that value in JSON Schema; [`record::record!`] declares a
+//! struct as keys and shapes. Reading reports to the [`reader::Reader`] and goes on, so one pass
+//! finds every error.
+
+pub(crate) mod diagnostic;
+pub(crate) mod env;
+mod parse;
+pub(crate) mod reader;
+pub(crate) mod record;
+pub(crate) mod shape;
+pub(crate) mod spelling;
+pub(crate) mod tree;
+
+use diagnostic::Diagnostic;
+use reader::{At, Reader};
+use serde_json::{Value, json};
+
+/// The largest configuration file.
+pub const MAX_FILE_BYTES: usize = 64 << 20;
+
+/// A file's content, and the name that diagnostics call it by.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub name: &'a str,
+    pub bytes: &'a [u8],
+}
+
+/// Looks up an environment variable.
+pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// The outcome of loading.
+#[derive(Debug)]
+pub struct Loaded<T> {
+    /// `None` exactly when a diagnostic is an error.
+    pub value: Option<T>,
+    /// In the order of the file.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+impl<T> Loaded<T> {
+    fn refused(diagnostic: Diagnostic) -> Self {
+        Loaded {
+            value: None,
+            diagnostics: vec![diagnostic],
+        }
+    }
+}
+
+pub(crate) fn from_file<T>(
+    source: Source,
+    env: Env,
+    read: impl FnOnce(At) -> Option<T>,
+) -> Loaded<T> {
+    let text = match parse::text_of(source) {
+        Ok(text) => text,
+        Err(diagnostic) => return Loaded::refused(*diagnostic),
+    };
+    match parse::file(source.name, &text) {
+        Ok(tree) => Reader::new(tree, Some((source.name, &text)), Some(env)).run(read),
+        Err(diagnostic) => Loaded::refused(*diagnostic),
+    }
+}
+
+/// Without `env`, `${NAME}` is not a reference to the environment.
+pub(crate) fn from_json<T>(
+    value: &Value,
+    env: Option<Env>,
+    read: impl FnOnce(At) -> Option<T>,
+) -> Loaded<T> {
+    match tree::Tree::build(value, None) {
+        Ok(tree) => Reader::new(tree, None, env).run(read),
+        Err(error) => Loaded::refused(Diagnostic::error(None, error.to_string())),
+    }
+}
+
+/// Makes a whole schema document of the schema of a file's top level.
+pub(crate) fn schema_document(title: &str, body: Value) -> Value {
+    let mut document =
+        json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": title});
+    if let (Value::Object(document), Value::Object(body)) = (&mut document, body) {
+        document.extend(body);
+    }
+    document
+}

@@ -1,0 +1,178 @@
+//! The `upstream` node's settings. The driver does the forwarding.
+
+use crate::FileRef;
+use crate::load::reader::At;
+use crate::load::record::{needed, object, optional, or, record};
+use crate::load::shape::{Flag, Shape, Text, Whole, Word, file, list, unbracketed};
+use crate::load::tree::Kind;
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::time::Duration;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Upstream {
+    /// Never empty.
+    pub targets: Vec<Target>,
+    pub balancer: Balancer,
+    /// Until the response head, and then the longest silence.
+    pub timeout: Duration,
+    pub pass_host: bool,
+    pub protocol: UpstreamProtocol,
+    pub tls: Option<UpstreamTls>,
+}
+
+record! {
+    /// Displays as an authority: `host:port`, with an IPv6 address in brackets.
+    #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+    pub struct Target {
+        /// A name or an IP address.
+        host: String = needed(Text.then(check_host)),
+        /// 1 to 65535.
+        port: u16 = needed(Whole(1, u16::MAX)),
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Target { host, port } = self;
+        if host.contains(':') {
+            write!(f, "[{host}]:{port}")
+        } else {
+            write!(f, "{host}:{port}")
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Balancer {
+    RoundRobin,
+    LeastConnections,
+    IpHash,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum UpstreamProtocol {
+    /// By ALPN under TLS, else HTTP/1.1.
+    Auto,
+    Http1,
+    Http2,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UpstreamTls {
+    pub verify: bool,
+    pub ca_cert_path: Option<FileRef>,
+    /// Given together with its key, or not at all.
+    pub client_cert_path: Option<FileRef>,
+    pub client_key_path: Option<FileRef>,
+}
+
+const BALANCERS: Word<Balancer> = Word(&[
+    ("round_robin", Balancer::RoundRobin),
+    ("least_connections", Balancer::LeastConnections),
+    ("least_conn", Balancer::LeastConnections),
+    ("ip_hash", Balancer::IpHash),
+]);
+
+const PROTOCOLS: Word<UpstreamProtocol> = Word(&[
+    ("auto", UpstreamProtocol::Auto),
+    ("http1", UpstreamProtocol::Http1),
+    ("http2", UpstreamProtocol::Http2),
+]);
+
+record! {
+    pub(super) struct UpstreamSpec {
+        /// The origins; at least one.
+        targets: Vec<Target> = needed(list(object()).then(check_targets)),
+        /// Default: round_robin.
+        load_balancing: Option<Balancer> = optional(BALANCERS),
+        /// Another name for `load_balancing`.
+        load_balancer: Option<Balancer> = optional(BALANCERS),
+        /// Until the response head, and then the longest silence. Default: 60000.
+        timeout_ms: u64 = or(Whole(1, 365 * 86_400_000), 60_000),
+        /// Keep the client's Host, instead of the target's host:port. Default: false.
+        pass_host: bool = or(Flag, false),
+        /// Default: auto, which is ALPN under TLS and otherwise HTTP/1.1.
+        protocol: UpstreamProtocol = or(PROTOCOLS, UpstreamProtocol::Auto),
+        /// Connect with TLS. Default: false.
+        tls: bool = or(Flag, false),
+        /// Verify the origin's certificate. Default: true.
+        ssl_verify: bool = or(Flag, true),
+        /// The authorities to trust, in PEM. Default: the system's.
+        ca_cert_path: Option<FileRef> = optional(file()),
+        /// A certificate to present to the origin, in PEM.
+        client_cert_path: Option<FileRef> = optional(file()),
+        /// Its private key, in PEM.
+        client_key_path: Option<FileRef> = optional(file()),
+    }
+}
+
+impl Upstream {
+    pub(super) fn compile(spec: UpstreamSpec, at: At) -> Upstream {
+        if spec
+            .load_balancing
+            .zip(spec.load_balancer)
+            .is_some_and(|(one, other)| one != other)
+        {
+            at.near("load_balancer").error_with(
+                "`load_balancing` and `load_balancer` contradict each other",
+                "they are one setting: keep one".to_owned(),
+            );
+        }
+        for (one, other) in [
+            ("client_cert_path", "client_key_path"),
+            ("client_key_path", "client_cert_path"),
+        ] {
+            if let (Some(given), None) = (at.get(one), at.get(other)) {
+                given.error(format!("`{one}` needs `{other}`"));
+            }
+        }
+        if let (false, Some(unused)) = (
+            spec.tls,
+            at.get("ca_cert_path").or(at.get("client_cert_path")),
+        ) {
+            unused.warn_with(
+                "this has no effect, since the upstream does not use TLS",
+                "add `tls: true`".to_owned(),
+            );
+        }
+        Upstream {
+            targets: spec.targets,
+            balancer: spec
+                .load_balancing
+                .or(spec.load_balancer)
+                .unwrap_or(Balancer::RoundRobin),
+            timeout: Duration::from_millis(spec.timeout_ms),
+            pass_host: spec.pass_host,
+            protocol: spec.protocol,
+            tls: spec.tls.then_some(UpstreamTls {
+                verify: spec.ssl_verify,
+                ca_cert_path: spec.ca_cert_path,
+                client_cert_path: spec.client_cert_path,
+                client_key_path: spec.client_key_path,
+            }),
+        }
+    }
+}
+
+fn check_targets(targets: Vec<Target>, at: At) -> Option<Vec<Target>> {
+    if matches!(at.kind(), Kind::List(items) if items.is_empty()) {
+        at.error_with(
+            "at least one target is required",
+            "as in `targets: [{host: localhost, port: 3000}]`".to_owned(),
+        );
+    }
+    Some(targets)
+}
+
+fn check_host(host: String, at: At) -> Option<String> {
+    let is_name = (1..=254).contains(&host.len())
+        && host
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    if is_name || unbracketed(&host).parse::<Ipv6Addr>().is_ok() {
+        Some(unbracketed(&host).to_owned())
+    } else {
+        at.mismatch("a host name or an IP address, with no scheme or port")
+    }
+}

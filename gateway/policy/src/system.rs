@@ -1,0 +1,369 @@
+//! `system.yaml`: what is fixed for the life of the process.
+
+use crate::load::diagnostic::FileRef;
+use crate::load::reader::At;
+use crate::load::record::{Record, needed, object, optional, or, record, section};
+use crate::load::shape::{
+    self, Bytes, Deferred, Flag, Seconds, Shape, Text, Unsupported, Whole, Word, address, file,
+    list,
+};
+use crate::load::{self, Env, Loaded, Source, spelling};
+use ipnet::IpNet;
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// An empty file gives every default.
+pub fn load_system(source: Source, env: Env) -> Loaded<System> {
+    load::from_file(source, env, |root| {
+        if root.is_null() {
+            Some(System::default())
+        } else {
+            object().read(root)
+        }
+    })
+}
+
+/// The JSON Schema of `system.yaml`.
+pub fn system_schema() -> serde_json::Value {
+    load::schema_document("system.yaml", object::<System>().schema())
+}
+
+record! {
+    #[derive(Clone, Debug)]
+    pub struct System {
+        /// Where clients connect.
+        listener: Listener = section(),
+        /// The worker threads.
+        runtime: Runtime = section(),
+        /// How long to wait, in seconds or with a unit.
+        timeouts: Timeouts = section(),
+        /// Bounds on what clients can make the gateway hold.
+        limits: Limits = section(),
+        /// What is logged, and how.
+        logging: Logging = section(),
+        /// The admin server. Without this section there is none.
+        admin: Option<Admin> = optional(object().then(check_admin)),
+        /// Counting and packet loss in the kernel.
+        ebpf: Ebpf = section(),
+        /// TLS on the listener.
+        tls: Option<Tls> = optional(object()),
+        /// HTTP/2 on the listener.
+        http2: Http2 = section(),
+        /// The directory in which the halt switch is kept across restarts.
+        state_dir: Option<PathBuf> = optional(directory()),
+    }
+    also {
+        /// Where routes and policies come from.
+        "config" = optional(object::<ConfigSource>()),
+        /// Accepted and ignored; `gateway explain` traces a request.
+        "debug" = optional(Deferred::ANYTHING.then(|_, at| warn_of_debug(at))),
+        /// Accepted only while empty.
+        "stream" = optional(Unsupported("this gateway proxies HTTP, not raw TCP or UDP")),
+    }
+}
+
+impl Default for System {
+    fn default() -> Self {
+        Self::defaults()
+    }
+}
+
+record! {
+    #[derive(Clone, Debug)]
+    pub struct Listener {
+        /// The IPv4 or IPv6 address to listen on. Default: 0.0.0.0.
+        bind: IpAddr = or(address(), Ipv4Addr::UNSPECIFIED.into()),
+        /// 0 takes any free port. Default: 8080.
+        port: u16 = or(Whole(0, u16::MAX), 8080),
+        /// Addresses and CIDRs whose X-Forwarded-Host and X-Forwarded-Proto are kept.
+        trusted_proxies: Vec<IpNet> = or(list(network()), Vec::new()),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Driver {
+    Auto,
+    IoUring,
+    Epoll,
+}
+
+record! {
+    #[derive(Clone, Debug)]
+    pub struct Runtime {
+        /// Default: the CPUs that affinity and the cgroup quota allow.
+        workers: Option<usize> = optional(Whole(1, 1024)),
+        /// Default: auto, which is io_uring where the kernel allows it.
+        driver: Driver = or(Word(&[("auto", Driver::Auto), ("io_uring", Driver::IoUring), ("epoll", Driver::Epoll)]), Driver::Auto),
+        /// Pin each worker to one CPU. Default: false.
+        pin_cpus: bool = or(Flag, false),
+    }
+}
+
+const YEAR: u64 = 365 * 86_400;
+const TIMEOUT: Seconds = Seconds {
+    zero_allowed: false,
+    max: YEAR,
+};
+
+record! {
+    #[derive(Clone, Copy, Debug)]
+    pub struct Timeouts {
+        /// For a TLS handshake, and for connecting to an upstream. Default: 30.
+        connection as "connection_seconds": Duration = or(TIMEOUT, Duration::from_secs(30)),
+        /// For a whole request head, and for silence within a request body. Default: 30.
+        read as "read_seconds": Duration = or(TIMEOUT, Duration::from_secs(30)),
+        /// For a peer that takes no bytes. Default: 30.
+        write as "write_seconds": Duration = or(TIMEOUT, Duration::from_secs(30)),
+        /// For a connection between requests, and for a silent WebSocket. Default: 300.
+        idle as "idle_seconds": Duration = or(TIMEOUT, Duration::from_secs(300)),
+        /// For the requests in flight at shutdown. Default: 30.
+        shutdown as "shutdown_timeout_seconds": Duration = or(Seconds { zero_allowed: true, max: YEAR }, Duration::from_secs(30)),
+    }
+}
+
+record! {
+    #[derive(Clone, Copy, Debug)]
+    pub struct Limits {
+        /// The size of a request line and its headers. Default: 64KiB.
+        max_head_bytes: usize = or(Bytes(Whole(256, 16 << 20)), 64 << 10),
+        /// The number of headers in a message. Default: 256.
+        max_headers: usize = or(Whole(1, 65_535), 256),
+        /// Default: what the descriptor limit allows.
+        max_connections: Option<usize> = optional(Whole(1, usize::MAX)),
+        /// The largest body that `post_arg_NAME` and `resp_body` read. Default: 1MiB.
+        max_inspected_body_bytes: usize = or(Bytes(Whole(0, 1 << 30)), 1 << 20),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
+    Json,
+    Text,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AccessLog {
+    Off,
+    Faults,
+    All,
+}
+
+record! {
+    #[derive(Clone, Debug)]
+    pub struct Logging {
+        /// In the syntax of RUST_LOG, which overrides it. Default: info.
+        level: String = or(Text.then(check_level), "info".into()),
+        /// Default: json.
+        format: LogFormat = or(Word(&[("json", LogFormat::Json), ("text", LogFormat::Text)]), LogFormat::Json),
+        /// Which requests get a line. Default: off.
+        access: AccessLog = or(Word(&[("off", AccessLog::Off), ("faults", AccessLog::Faults), ("all", AccessLog::All)]), AccessLog::Off),
+    }
+}
+
+record! {
+    #[derive(Clone)]
+    pub struct Admin {
+        /// Default: 127.0.0.1.
+        bind: IpAddr = or(address(), Ipv4Addr::LOCALHOST.into()),
+        /// 0 takes any free port. Default: 9090.
+        port: u16 = or(Whole(0, u16::MAX), 9090),
+        /// For Basic authentication.
+        username: String = needed(Text.then(check_username)),
+        /// For Basic authentication; never empty.
+        password: String = needed(Text.then(check_password)),
+        /// Serve the dashboard. Default: true.
+        ui_enabled: bool = or(Flag, true),
+        /// TLS on the admin port.
+        tls: Option<Tls> = optional(object()),
+    }
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Admin")
+            .field("bind", &self.bind)
+            .field("port", &self.port)
+            .finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EbpfMode {
+    Auto,
+    Required,
+    Off,
+}
+
+record! {
+    #[derive(Clone, Debug)]
+    pub struct Ebpf {
+        /// Default: auto, which counts in ordinary memory where eBPF is not allowed.
+        mode: EbpfMode = or(Word(&[("auto", EbpfMode::Auto), ("required", EbpfMode::Required), ("off", EbpfMode::Off)]), EbpfMode::Auto),
+        /// A directory on a bpffs in which to pin the counters. Default: nothing is pinned.
+        pin_dir: Option<PathBuf> = optional(directory()),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TlsVersion {
+    V1_2,
+    V1_3,
+}
+
+record! {
+    #[derive(Clone, Debug)]
+    pub struct Tls {
+        /// The certificate chain, in PEM.
+        cert_path: FileRef = needed(file()),
+        /// Its private key, in PEM.
+        key_path: FileRef = needed(file()),
+        /// Default: 1.2.
+        min_version: TlsVersion = or(Word(&[("1.2", TlsVersion::V1_2), ("1.3", TlsVersion::V1_3)]), TlsVersion::V1_2),
+        /// Other certificates, chosen by the name that the client asks for.
+        sni_certs: Vec<SniCert> = or(list(object()).then(check_sni_names), Vec::new()),
+        /// Ask clients for a certificate, and verify it against these authorities.
+        client_ca_path: Option<FileRef> = optional(file()),
+        /// With `client_ca_path`, refuse a client that has no certificate. Default: true.
+        client_cert_required: bool = or(Flag, true),
+    }
+}
+
+record! {
+    #[derive(Clone, Debug)]
+    pub struct SniCert {
+        /// Exact, or `*.example.com` for one label. Kept in lower case.
+        server_name: String = needed(Text.then(check_server_name)),
+        /// The certificate chain, in PEM.
+        cert_path: FileRef = needed(file()),
+        /// Its private key, in PEM.
+        key_path: FileRef = needed(file()),
+    }
+}
+
+record! {
+    #[derive(Clone, Copy, Debug)]
+    pub struct Http2 {
+        /// By ALPN under TLS, and by prior knowledge in the clear. Default: true.
+        enabled: bool = or(Flag, true),
+    }
+}
+
+record! {
+    struct ConfigSource {}
+    also {
+        /// Only `file` is supported.
+        "source" = optional(Word(&[("file", true), ("etcd", false)]).then(|supported, at| {
+            if !supported {
+                at.error("etcd is not supported; use `source: file`");
+            }
+            Some(())
+        })),
+        /// Accepted only while empty.
+        "etcd" = optional(Unsupported("routes and policies come from a file, not from etcd")),
+    }
+}
+
+fn directory() -> impl Shape<Value = PathBuf> {
+    file().then(|file, _| Some(file.path))
+}
+
+fn network() -> impl Shape<Value = IpNet> {
+    Text.then(|text, at| {
+        shape::parse_network(&text)
+            .or_else(|| at.mismatch("an address or a CIDR, such as 10.0.0.0/8"))
+    })
+}
+
+fn warn_of_debug(debug: At) -> Option<()> {
+    if let Some(enabled) = debug
+        .get("enabled")
+        .filter(|enabled| enabled.expanded().eq_ignore_ascii_case("true"))
+    {
+        enabled.warn_with(
+            "there is no debug tracing, so this has no effect",
+            "`gateway explain URL` shows what a request would meet".to_owned(),
+        );
+    }
+    Some(())
+}
+
+/// In this syntax any unknown word is the name of a module, so `wran` would switch logging off.
+fn check_level(filter: String, at: At) -> Option<String> {
+    const LEVELS: [&str; 6] = ["off", "error", "warn", "info", "debug", "trace"];
+    for directive in filter
+        .trim()
+        .trim_end_matches(',')
+        .split(',')
+        .map(str::trim)
+    {
+        let level = match directive.rsplit_once('=') {
+            _ if directive.ends_with(']') => continue,
+            Some((_, level)) => level,
+            None if directive.contains("::") || directive.starts_with("gateway") => continue,
+            None => directive,
+        };
+        if !LEVELS.iter().any(|known| known.eq_ignore_ascii_case(level))
+            && !matches!(level.parse(), Ok(0..=5))
+        {
+            let message = format!(
+                "unknown log level in {}; write LEVEL, or LEVEL,MODULE=LEVEL",
+                at.described()
+            );
+            at.error_with(message, spelling::advice(level, LEVELS.into_iter()));
+        }
+    }
+    Some(filter)
+}
+
+fn check_username(username: String, at: At) -> Option<String> {
+    if username.is_empty() || username.contains(':') {
+        at.error("the admin username must not be empty or hold a colon");
+    }
+    Some(username)
+}
+
+fn check_password(password: String, at: At) -> Option<String> {
+    if password.is_empty() {
+        at.error("the admin password must not be empty");
+    }
+    Some(password)
+}
+
+fn check_admin(admin: Admin, at: At) -> Option<Admin> {
+    if admin.password == "admin" && !admin.bind.to_canonical().is_loopback() {
+        let message =
+            "the admin port is reachable from other hosts, with a password that anyone would guess";
+        at.near("password").warn_with(
+            message,
+            "choose another password, or bind to 127.0.0.1".to_owned(),
+        );
+    }
+    Some(admin)
+}
+
+fn check_server_name(name: String, at: At) -> Option<String> {
+    let labels = name.strip_prefix("*.").unwrap_or(&name).split('.');
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && label
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    if { labels }.all(is_label) {
+        Some(name.to_ascii_lowercase())
+    } else {
+        at.mismatch("a name such as shop.example.com or *.example.com")
+    }
+}
+
+fn check_sni_names(certs: Vec<SniCert>, at: At) -> Option<Vec<SniCert>> {
+    let mut seen = ahash::AHashSet::new();
+    for name in at.items().filter_map(|cert| cert.get("server_name")) {
+        if !seen.insert(name.expanded().to_ascii_lowercase()) {
+            name.error(format!("the server name {} is repeated", name.described()));
+        }
+    }
+    Some(certs)
+}

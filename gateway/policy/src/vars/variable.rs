@@ -1,0 +1,284 @@
+//! Each variable, and how to read it without allocating.
+
+use super::{Unread, View};
+use crate::load::spelling;
+use crate::transaction::put;
+use crate::{Answer, Inspection, Transaction, headers};
+use gateway_wire::{Name, NameId, Names, Version, is_token, split_host_port};
+use percent_encoding::percent_decode;
+use std::time::UNIX_EPOCH;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Variable {
+    Uri,
+    RequestUri,
+    Query,
+    Method,
+    Scheme,
+    Protocol,
+    ServerProtocol,
+    Host,
+    RemoteAddr,
+    RemotePort,
+    ServerPort,
+    RouteName,
+    Time,
+    Status,
+    ResponseBody,
+    CertSubject,
+    CertFingerprint,
+    Arg(Box<[u8]>),
+    PostArg(Box<[u8]>),
+    Cookie(Box<[u8]>),
+    Header(Name),
+    /// Known, but set by nothing here.
+    Unset,
+}
+
+static FIXED: [(&str, Variable); 21] = [
+    ("uri", Variable::Uri),
+    ("request_uri", Variable::RequestUri),
+    ("query_string", Variable::Query),
+    ("args", Variable::Query),
+    ("method", Variable::Method),
+    ("request_method", Variable::Method),
+    ("scheme", Variable::Scheme),
+    ("protocol", Variable::Protocol),
+    ("server_protocol", Variable::ServerProtocol),
+    ("host", Variable::Host),
+    ("remote_addr", Variable::RemoteAddr),
+    ("remote_port", Variable::RemotePort),
+    ("server_port", Variable::ServerPort),
+    ("route_name", Variable::RouteName),
+    ("time_iso8601", Variable::Time),
+    ("status", Variable::Status),
+    ("resp_body", Variable::ResponseBody),
+    ("msg___client_cert_subject_cn", Variable::CertSubject),
+    ("msg___client_cert_fingerprint", Variable::CertFingerprint),
+    ("consumer_name", Variable::Unset),
+    ("consumer_group_id", Variable::Unset),
+];
+
+impl Variable {
+    pub fn named(name: &str, names: Option<&mut Names>) -> Option<Variable> {
+        if let Some((_, variable)) = FIXED.iter().find(|(known, _)| *known == name) {
+            return Some(variable.clone());
+        }
+        let after = |prefix| name.strip_prefix(prefix).filter(|rest| !rest.is_empty());
+        let bytes_after = |prefix| after(prefix).map(|rest| rest.as_bytes().into());
+        if let Some(header) = after("http_").filter(|header| is_token(header.as_bytes())) {
+            return Some(Variable::Header(headers::intern(
+                names,
+                &header.replace('_', "-"),
+            )));
+        }
+        (bytes_after("arg_").map(Variable::Arg))
+            .or_else(|| bytes_after("post_arg_").map(Variable::PostArg))
+            .or_else(|| bytes_after("cookie_").map(Variable::Cookie))
+            .or_else(|| after("msg_").map(|_| Variable::Unset))
+    }
+
+    /// The help line for a `name` that is no variable.
+    pub fn advice(name: &str) -> String {
+        let name = name.trim_start_matches('$');
+        let suffixes = name
+            .match_indices(['_', '-', '.'])
+            .take(2)
+            .map(|(at, _)| &name[at + 1..])
+            .filter(|rest| is_token(rest.as_bytes()));
+        let prefixed: Vec<String> = suffixes
+            .flat_map(|rest| {
+                ["arg_", "post_arg_", "http_", "cookie_"].map(|prefix| format!("{prefix}{rest}"))
+            })
+            .collect();
+        // A prefix is short, so the rest of the name must not buy it more slips.
+        let close = prefixed.iter().filter(|candidate| {
+            name.len() < 128
+                && strsim::osa_distance(&name.to_ascii_lowercase(), &candidate.to_ascii_lowercase())
+                    <= 1
+        });
+        match spelling::nearest(
+            name,
+            FIXED
+                .iter()
+                .map(|(known, _)| *known)
+                .chain(close.map(String::as_str)),
+        ) {
+            Some(nearest) => format!("did you mean `{nearest}`?"),
+            None => format!(
+                "a header is `http_{}`, a query argument `arg_{name}`",
+                name.to_ascii_lowercase().replace('-', "_")
+            ),
+        }
+    }
+
+    /// Fails if the variable is in a body that has not been read.
+    #[inline]
+    pub fn ready(&self, transaction: &Transaction) -> Result<(), Unread> {
+        match self {
+            Variable::PostArg(_) if transaction.has_unread_form() => Err(Unread::Request),
+            Variable::ResponseBody
+                if transaction.answer == Answer::Upstream
+                    && transaction.response_body.state == Inspection::Unread =>
+            {
+                Err(Unread::Response)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// `None` if the variable is absent.
+    #[inline]
+    pub fn read<'a>(&self, view: &View<'a>, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+        let request = &view.transaction.request;
+        match self {
+            Variable::Uri => Some(request.path()),
+            Variable::Method => Some(request.method()),
+            Variable::Header(name) => headers::first(&request.fields, name),
+            Variable::Arg(name) => form_field(request.query()?, name, scratch),
+            _ => self.read_uncommon(view, scratch),
+        }
+    }
+
+    fn read_uncommon<'a>(&self, view: &View<'a>, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+        let transaction = view.transaction;
+        let (request, peer) = (&transaction.request, &transaction.peer);
+        scratch.clear();
+        match self {
+            Variable::Uri | Variable::Method | Variable::Header(_) | Variable::Arg(_) => {
+                return self.read(view, scratch);
+            }
+            Variable::Unset => return None,
+            Variable::Query => return request.query(),
+            Variable::Scheme => return Some(if peer.tls { b"https" } else { b"http" }),
+            Variable::Protocol if request.is_websocket() => return Some(b"websocket"),
+            Variable::Protocol => {
+                return Some(if request.version == Version::Http2 {
+                    b"http2"
+                } else {
+                    b"http1"
+                });
+            }
+            Variable::ServerProtocol => return Some(request.version.as_str().as_bytes()),
+            Variable::RouteName => return Some(view.route_name.as_bytes()),
+            Variable::CertSubject => return Some(peer.client_cert.as_ref()?.subject_cn.as_bytes()),
+            Variable::CertFingerprint => {
+                return Some(peer.client_cert.as_ref()?.fingerprint.as_bytes());
+            }
+            Variable::Cookie(name) => {
+                return request
+                    .fields
+                    .get_all(NameId::COOKIE)
+                    .find_map(|line| cookie(line, name));
+            }
+            Variable::PostArg(_) if !transaction.has_form() => return None,
+            Variable::PostArg(name) => {
+                return form_field(transaction.request_body.whole()?, name, scratch);
+            }
+            Variable::ResponseBody if transaction.answer == Answer::Upstream => {
+                return transaction.response_body.whole();
+            }
+            Variable::ResponseBody => return Some(&transaction.prepared_body),
+            Variable::RequestUri => {
+                scratch.extend_from_slice(request.path());
+                if let Some(query) = request.query() {
+                    scratch.push(b'?');
+                    scratch.extend_from_slice(query);
+                }
+            }
+            Variable::Host => scratch.extend(
+                split_host_port(request.authority()?)
+                    .0
+                    .iter()
+                    .map(u8::to_ascii_lowercase),
+            ),
+            Variable::RemoteAddr => put(scratch, peer.remote.ip().to_canonical()),
+            Variable::RemotePort => put_number(scratch, peer.remote.port()),
+            Variable::ServerPort => put_number(scratch, peer.server_port),
+            Variable::Status => put_number(scratch, transaction.response.status),
+            Variable::Time => put(
+                scratch,
+                humantime::format_rfc3339_seconds((view.now)().max(UNIX_EPOCH)),
+            ),
+        }
+        Some(scratch)
+    }
+}
+
+impl Transaction {
+    fn has_form(&self) -> bool {
+        let media_type = self
+            .request
+            .fields
+            .get(NameId::CONTENT_TYPE)
+            .and_then(|value| value.split(|byte| *byte == b';').next());
+        media_type.is_some_and(|media_type| {
+            media_type
+                .trim_ascii()
+                .eq_ignore_ascii_case(b"application/x-www-form-urlencoded")
+        })
+    }
+
+    /// Whether the request's body is a form that is still to be read.
+    pub fn has_unread_form(&self) -> bool {
+        self.request_body.state == Inspection::Unread && self.has_form()
+    }
+}
+
+fn put_number(out: &mut Vec<u8>, number: u16) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+fn cookie<'a>(line: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
+    line.split(|byte| *byte == b';').find_map(|pair| {
+        let rest = pair.trim_ascii().strip_prefix(name)?;
+        Some(
+            rest.trim_ascii_start()
+                .strip_prefix(b"=")?
+                .trim_ascii_start(),
+        )
+    })
+}
+
+/// The first field called `name` in a query or a form. Few are escaped, and the rest are not copied.
+#[inline]
+fn form_field<'a>(form: &'a [u8], name: &[u8], scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+    let is_escaped = |text: &[u8]| text.iter().any(|byte| matches!(byte, b'%' | b'+'));
+    let value = form.split(|byte| *byte == b'&').find_map(|pair| {
+        let end = pair
+            .iter()
+            .position(|byte| *byte == b'=')
+            .unwrap_or(pair.len());
+        let key = &pair[..end];
+        // An escape only ever makes a name longer.
+        let found = key.len() >= name.len()
+            && if is_escaped(key) {
+                decoded(key).eq(name.iter().copied())
+            } else {
+                same(key, name)
+            };
+        found.then(|| pair.get(end + 1..).unwrap_or_default())
+    })?;
+    if !is_escaped(value) {
+        return Some(value);
+    }
+    scratch.clear();
+    scratch.extend(decoded(value));
+    Some(scratch)
+}
+
+/// Equality for the short texts of rules, which a call to `memcmp` would cost more than.
+#[inline]
+pub(super) fn same(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a == b)
+}
+
+fn decoded(text: &[u8]) -> impl Iterator<Item = u8> {
+    let words = text.split(|byte| *byte == b'+').enumerate();
+    words.flat_map(|(index, word)| {
+        (index > 0)
+            .then_some(b' ')
+            .into_iter()
+            .chain(percent_decode(word))
+    })
+}
