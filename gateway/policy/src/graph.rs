@@ -61,6 +61,8 @@ const ERROR: usize = 1;
 struct Graph<'r> {
     nodes: Vec<Draft<'r>>,
     ids: AHashMap<&'r str, usize>,
+    /// An edge could not be read, so warnings of missing edges would only be its echo.
+    miswired: bool,
     catch_all: Option<usize>,
 }
 
@@ -74,6 +76,7 @@ impl Policy {
         let mut graph = Graph {
             nodes: Vec::new(),
             ids: AHashMap::new(),
+            miswired: false,
             catch_all: None,
         };
         for (node, place) in spec.nodes.as_ref()? {
@@ -193,6 +196,7 @@ impl<'r> Graph<'r> {
         );
         let to = end(&edge.to, &[("in", 0)]);
         let (Some(((from, port), from_at)), Some(((to, _), to_at))) = (from, to) else {
+            self.miswired = true;
             return;
         };
         if self.nodes[from].node_type == Some(NodeType::Client) {
@@ -289,7 +293,9 @@ impl<'r> Graph<'r> {
     }
 
     fn check_reach(&self, listener: Option<usize>) {
-        let reached = listener.map(|listener| self.after(listener));
+        let reached = listener
+            .filter(|_| !self.miswired)
+            .map(|listener| self.after(listener));
         for (index, node) in self.nodes.iter().enumerate() {
             let id = node.at.near("id").described();
             if Some(index) == self.catch_all || node.node_type == Some(NodeType::Client) {
@@ -320,6 +326,7 @@ impl<'r> Graph<'r> {
             let fault = |key| node.config?.get(key);
             if let (Some(abort), None) =
                 (fault("abort").or(fault("from_headers")), node.ports[ERROR])
+                && !self.miswired
             {
                 let outcome = if self.catch_all.is_some() {
                     "the catch-all handles it"
@@ -335,7 +342,7 @@ impl<'r> Graph<'r> {
                     help,
                 );
             }
-            if let Some(loss) = fault("packet_loss") {
+            if let Some(loss) = fault("packet_loss").filter(|_| !self.miswired) {
                 let after = self.after(index);
                 if !self
                     .of_type(NodeType::Upstream)

@@ -27,12 +27,14 @@ impl Template {
     pub fn compile(at: At, scope: &mut Scope) -> Template {
         let mut template = Template::default();
         let mut rest = at.raw_text().unwrap_or_default();
+        let unclosed = rest.len() - rest.rfind('}').map_or(0, |last| last + 1);
         while let Some((before, after)) = rest.split_once('$') {
             let escaped = before.strip_suffix('\\');
             template
                 .tail
                 .extend_from_slice(escaped.unwrap_or(before).as_bytes());
-            let taken = if escaped.is_none() {
+            let is_unclosed = after.starts_with('{') && after.len() <= unclosed;
+            let taken = if escaped.is_none() && !is_unclosed {
                 template.take_reference(after, at, scope)
             } else {
                 None

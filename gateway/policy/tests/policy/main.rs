@@ -1,0 +1,14 @@
+//! The crate as its driver sees it. One binary, so that it is linked once.
+
+mod allocations;
+mod conditions;
+mod diagnostics;
+mod explain;
+mod faults;
+mod gates;
+mod loading;
+mod manual;
+mod routing;
+mod support;
+mod templates;
+mod walking;
