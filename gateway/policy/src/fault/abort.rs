@@ -84,10 +84,7 @@ pub(crate) struct Abort {
 
 impl Abort {
     pub(super) fn compile(spec: &AbortSpec, at: At, scope: &mut Scope) -> Abort {
-        if !at
-            .entries()
-            .any(|(key, _)| matches!(&*key.expanded(), "http_status" | "grpc_status"))
-        {
+        if !at.mentions("http_status") && !at.mentions("grpc_status") {
             at.error_with(
                 "the key `http_status` is required",
                 "as in `http_status: 503`, or for gRPC, `grpc_status: UNAVAILABLE`".to_owned(),

@@ -56,7 +56,7 @@ impl Delay {
         ] {
             exclusive(at, one, other, FORMS);
         }
-        let has = |key| at.entries().any(|(name, _)| name.expanded() == key);
+        let has = |key| at.mentions(key);
         let lacking = match (
             has("duration"),
             has("min"),

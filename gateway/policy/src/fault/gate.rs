@@ -190,7 +190,7 @@ impl Gate {
     }
 
     /// Everything but `max_active`. It asks for a body only before it has counted anything.
-    #[inline]
+    #[inline(always)]
     pub(super) fn select(
         &self,
         transaction: &Transaction,

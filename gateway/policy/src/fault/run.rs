@@ -59,7 +59,7 @@ struct Visit<'a, H> {
 
 impl<H: Host> Visit<'_, H> {
     /// Takes the request through `gate`, and counts the fault if it strikes.
-    #[inline]
+    #[inline(always)]
     fn strikes(&mut self, gate: &Gate) -> Result<Option<(Luck, Option<Slot>)>, Unread> {
         let Some(luck) = gate.select(self.transaction, self.route_name, self.local, self.host)?
         else {

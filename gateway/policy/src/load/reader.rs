@@ -124,6 +124,12 @@ impl<'r> At<'r> {
         (!value.is_null()).then_some(value)
     }
 
+    /// Whether the map has `key` or a misspelling of it, so that it is not also reported missing.
+    pub fn mentions(self, key: &str) -> bool {
+        self.entries()
+            .any(|(name, _)| spelling::nearest(&name.expanded(), [key]).is_some())
+    }
+
     /// The best place for a complaint about `key`.
     pub fn near(self, key: &str) -> At<'r> {
         self.get(key).unwrap_or(self)

@@ -23,7 +23,7 @@ pub(crate) enum Condition {
 
 impl Condition {
     /// Asks for a body only when a rule that is reached needs it; evaluate again once it is read.
-    #[inline]
+    #[inline(always)]
     pub fn holds(&self, view: &View, scratch: &mut Scratch) -> Result<bool, Unread> {
         match self {
             Condition::Rule(rule) => rule.holds(view, scratch),
@@ -36,6 +36,8 @@ impl Condition {
     }
 }
 
+/// The recursion is here, so that a group's rules run in one loop with no calls.
+#[inline(never)]
 fn any_is(
     verdict: bool,
     members: &[Condition],

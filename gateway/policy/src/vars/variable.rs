@@ -128,7 +128,7 @@ impl Variable {
     }
 
     /// `None` if the variable is absent.
-    #[inline]
+    #[inline(always)]
     pub fn read<'a>(&self, view: &View<'a>, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
         let request = &view.transaction.request;
         match self {
@@ -140,6 +140,7 @@ impl Variable {
         }
     }
 
+    #[inline(never)]
     fn read_uncommon<'a>(&self, view: &View<'a>, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
         let transaction = view.transaction;
         let (request, peer) = (&transaction.request, &transaction.peer);
@@ -241,30 +242,56 @@ fn cookie<'a>(line: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
 }
 
 /// The first field called `name` in a query or a form. Few are escaped, and the rest are not copied.
-#[inline]
+#[inline(always)]
 fn form_field<'a>(form: &'a [u8], name: &[u8], scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-    let is_escaped = |text: &[u8]| text.iter().any(|byte| matches!(byte, b'%' | b'+'));
-    let value = form.split(|byte| *byte == b'&').find_map(|pair| {
-        let end = pair
+    let mut rest = form;
+    let value = loop {
+        let common = rest
             .iter()
-            .position(|byte| *byte == b'=')
-            .unwrap_or(pair.len());
-        let key = &pair[..end];
-        // An escape only ever makes a name longer.
-        let found = key.len() >= name.len()
-            && if is_escaped(key) {
-                decoded(key).eq(name.iter().copied())
-            } else {
-                same(key, name)
-            };
-        found.then(|| pair.get(end + 1..).unwrap_or_default())
-    })?;
-    if !is_escaped(value) {
-        return Some(value);
-    }
+            .zip(name)
+            .take_while(|(a, b)| a == b && !matches!(a, b'%' | b'+' | b'&' | b'='))
+            .count();
+        match rest[common..] {
+            [b'=', ref value @ ..] if common == name.len() => break value,
+            [] | [b'&', ..] if common == name.len() => return Some(b""),
+            [b'%' | b'+', ..] if let Some(value) = after_escaped_name(rest, name) => break value,
+            _ => rest = &rest[rest.iter().position(|byte| *byte == b'&')? + 1..],
+        }
+    };
+    let plain = value
+        .iter()
+        .position(|&byte| byte == b'&' || is_escape(byte))
+        .unwrap_or(value.len());
+    Some(match value.get(plain) {
+        None | Some(b'&') => &value[..plain],
+        Some(_) => decode(until(b'&', value), scratch),
+    })
+}
+
+#[inline]
+fn is_escape(byte: u8) -> bool {
+    byte == b'%' || byte == b'+'
+}
+
+fn until(end: u8, text: &[u8]) -> &[u8] {
+    &text[..memchr::memchr(end, text).unwrap_or(text.len())]
+}
+
+/// The value of the first field of `form`, if its name decodes to `name`.
+#[cold]
+fn after_escaped_name<'a>(form: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
+    let field = until(b'&', form);
+    let key = until(b'=', field);
+    decoded(key)
+        .eq(name.iter().copied())
+        .then(|| field.get(key.len() + 1..).unwrap_or_default())
+}
+
+#[cold]
+fn decode<'a>(text: &[u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
     scratch.clear();
-    scratch.extend(decoded(value));
-    Some(scratch)
+    scratch.extend(decoded(text));
+    scratch
 }
 
 /// Equality for the short texts of rules, which a call to `memcmp` would cost more than.

@@ -208,6 +208,24 @@ fn member() -> impl Strategy<Value = Value> {
 }
 
 proptest! {
+    #![proptest_config(seeded(2000))]
+
+    #[test]
+    fn an_argument_is_the_first_whose_decoded_name_is_equal(
+        name in "[ab =&+]{1,2}",
+        query in "([ab=&+%]|%61|%26|%3D|%2B|&a=){0,10}",
+    ) {
+        let decoded = |text: &str| percent_encoding::percent_decode_str(&text.replace('+', " ")).collect::<Vec<u8>>();
+        let mut fields = query.split('&').map(|field| field.split_once('=').unwrap_or((field, "")));
+        let value = fields.find(|(key, _)| decoded(key) == name.as_bytes()).map(|(_, value)| String::from_utf8(decoded(value)));
+        if let Ok(value) = value.transpose() {
+            let (vars, target) = (json!([[format!("arg_{name}"), "==", value]]), format!("/?{query}"));
+            prop_assert!(holds(&vars, &target, &[]));
+        }
+    }
+}
+
+proptest! {
     #![proptest_config(seeded(500))]
 
     #[test]

@@ -39,6 +39,17 @@ gateway.yaml:25:36: error: policies[chaos].edges[1].to: unknown port in "upstrea
 }
 
 #[test]
+fn a_misspelt_key_is_not_also_missing() {
+    for fault in [
+        json!({"abort": {"http_staus": 503}}),
+        json!({"delay": {"duraton": 1}}),
+        json!({"interrupt": {"mod": "reset"}}),
+    ] {
+        assert_eq!(load_fault(&fault, false).diagnostics.len(), 1, "{fault}");
+    }
+}
+
+#[test]
 fn a_bad_fault_is_refused_with_its_cause() {
     let abort = |mut keys: Value| {
         keys["http_status"] = 503.into();
