@@ -56,7 +56,7 @@ pub struct Counters {
 struct Route {
     id: RouteId,
     row: Row,
-    /// Stands in for the route's entry in `route_counters` when there is no eBPF.
+    /// The totals at the last fold. Without eBPF they stand in for `route_counters`.
     folded: Totals,
 }
 
@@ -127,10 +127,12 @@ impl Counters {
     /// Brings every route's totals up to date with its slots.
     pub fn fold(&mut self) -> Result<(), Error> {
         for (name, route) in &mut self.routes {
-            match &self.kernel {
-                Some(kernel) => kernel.fold(name, route.id, &route.row)?,
-                None => route.folded = sum(route.row.slots),
+            let seen = sum(route.row.slots);
+            // A run costs a system call, which thousands of quiet routes should not pay each second.
+            if let (Some(kernel), true) = (&self.kernel, seen != route.folded) {
+                kernel.fold(name, route.id, &route.row)?;
             }
+            route.folded = seen;
         }
         Ok(())
     }

@@ -1,0 +1,23 @@
+//! The data plane: one monoio worker per core, each with its own clients and upstream pools.
+//!
+//! Internal to `gateway`, with no stable API. A request runs one way, `worker`, `front`,
+//! `exchange`, `back`, and all of them stand on `body` and `net`.
+
+mod back;
+mod body;
+mod endpoint;
+mod exchange;
+mod front;
+mod net;
+mod shared;
+mod stats;
+mod worker;
+
+pub use endpoint::{Endpoint, OriginTls};
+pub use net::{bind_listener, ensure_port_is_free};
+pub use shared::{BoundNode, PacketFilter, Shared, Snapshot};
+pub use stats::{DURATION_BOUNDS, FaultSlot, NodeStats, RouteStats, RouteTotals};
+pub use worker::{Command, WorkerHandle};
+
+/// The `tracing` target of access log lines.
+pub const ACCESS_LOG: &str = "access";

@@ -81,6 +81,11 @@ impl Fields {
         self.entries.is_empty()
     }
 
+    /// About how many bytes the section takes to write.
+    pub fn text_len(&self) -> usize {
+        self.arena.len()
+    }
+
     /// The bytes that this section keeps allocated.
     pub fn capacity(&self) -> usize {
         self.arena.capacity() + self.entries.capacity() * size_of::<Entry>()

@@ -1,0 +1,156 @@
+use std::task::{Context, Poll, ready};
+
+use gateway_wire::{BodyDecoder, Fields, Framing, Next, write_chunk, write_last_chunk};
+
+use super::{BodyError, Closed, Sink, Source, Trailers};
+use crate::net::Transport;
+
+/// Room for a chunk's size line and line end.
+const CHUNK_OVERHEAD: usize = 32;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Encoding {
+    Plain,
+    Chunked,
+    /// A tunnel passes the end of its input on as a half-close.
+    Tunnel,
+    TunnelEnding,
+}
+
+/// An HTTP/1 connection, with the body that it is reading and the one that it is writing.
+pub struct H1Stream {
+    pub transport: Transport,
+    decoder: BodyDecoder,
+    available: u32,
+    encoding: Encoding,
+}
+
+impl H1Stream {
+    pub fn new(transport: Transport) -> Self {
+        Self {
+            transport,
+            decoder: BodyDecoder::default(),
+            available: 0,
+            encoding: Encoding::Plain,
+        }
+    }
+
+    pub fn start_reading(&mut self, framing: Framing) {
+        self.decoder = BodyDecoder::new(framing);
+    }
+
+    pub fn start_writing(&mut self, framing: Framing) {
+        self.encoding = if framing == Framing::Chunked {
+            Encoding::Chunked
+        } else {
+            Encoding::Plain
+        };
+    }
+
+    pub fn start_tunnel(&mut self) {
+        self.start_reading(Framing::UntilClose);
+        self.encoding = Encoding::Tunnel;
+    }
+
+    pub fn is_read(&self) -> bool {
+        self.decoder.is_done()
+    }
+
+    /// The bytes of the incoming body still unread, if its length is known.
+    pub fn unread_length(&self) -> Option<u64> {
+        self.decoder.remaining()
+    }
+}
+
+impl Source for H1Stream {
+    #[inline]
+    fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, BodyError>> {
+        loop {
+            let (framing, next) = self
+                .decoder
+                .advance(self.transport.input())
+                .map_err(BodyError::Invalid)?;
+            if framing > 0 {
+                self.transport.consume(framing);
+            }
+            match next {
+                Next::Data(count) => {
+                    self.available = count as u32;
+                    return Poll::Ready(Ok(true));
+                }
+                Next::End => return Poll::Ready(Ok(false)),
+                Next::NeedInput => {}
+            }
+            let size = match self.decoder.remaining() {
+                // One byte more, so that the read shows whether stray bytes follow.
+                Some(remaining) => usize::try_from(remaining)
+                    .unwrap_or(usize::MAX)
+                    .saturating_add(1),
+                None => self.transport.streaming_size(),
+            };
+            match ready!(self.transport.poll_fill(cx, size)) {
+                Ok(true) => {}
+                Ok(false) if self.decoder.close() => {}
+                _ => return Poll::Ready(Err(BodyError::Cut)),
+            }
+        }
+    }
+
+    #[inline]
+    fn data(&self) -> (&[u8], bool) {
+        let last = self.decoder.remaining() == Some(u64::from(self.available));
+        (&self.transport.input()[..self.available as usize], last)
+    }
+
+    #[inline]
+    fn consume(&mut self, count: usize) {
+        self.decoder.consume(count);
+        self.transport.consume(count);
+    }
+
+    #[inline]
+    fn take_trailers(&mut self) -> Result<Trailers, BodyError> {
+        self.decoder.take_trailers().map_err(BodyError::Invalid)
+    }
+}
+
+impl Sink for H1Stream {
+    #[inline]
+    fn poll_room(&mut self, cx: &mut Context<'_>, _: usize) -> Poll<Result<usize, Closed>> {
+        self.transport.poll_room(cx).map_err(|_| Closed)
+    }
+
+    #[inline]
+    fn write(&mut self, data: &[u8], _: bool) -> Result<(), Closed> {
+        match self.encoding {
+            Encoding::Chunked => {
+                write_chunk(self.transport.output(data.len() + CHUNK_OVERHEAD), data)
+            }
+            _ => self.transport.output(data.len()).extend_from_slice(data),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn finish(&mut self, trailers: Option<&Fields>) -> Result<(), Closed> {
+        self.encoding = match self.encoding {
+            Encoding::Chunked => {
+                write_last_chunk(self.transport.output(CHUNK_OVERHEAD), trailers);
+                Encoding::Plain
+            }
+            Encoding::Tunnel => Encoding::TunnelEnding,
+            other => other,
+        };
+        Ok(())
+    }
+
+    #[inline]
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Closed>> {
+        if self.encoding == Encoding::TunnelEnding {
+            ready!(self.transport.poll_finish(cx)).map_err(|_| Closed)?;
+            self.transport.socket().close_write();
+            self.encoding = Encoding::Plain;
+        }
+        self.transport.poll_flush(cx).map_err(|_| Closed)
+    }
+}

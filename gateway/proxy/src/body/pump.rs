@@ -1,0 +1,217 @@
+//! Moves one body from a source to a sink, with backpressure.
+
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use gateway_policy::InterruptMode;
+
+use super::{BodyError, Closed, Shaper, Sink, Source, Trailers};
+
+#[derive(Clone, Copy, Debug)]
+pub enum PumpError {
+    Source(BodyError),
+    Sink,
+    /// The body has reached the point at which a fault interrupts it.
+    Struck(InterruptMode),
+}
+
+impl From<BodyError> for PumpError {
+    fn from(error: BodyError) -> Self {
+        Self::Source(error)
+    }
+}
+
+impl From<Closed> for PumpError {
+    fn from(_: Closed) -> Self {
+        Self::Sink
+    }
+}
+
+/// What a pump last waited for, which decides whose timeout applies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stall {
+    #[default]
+    Source,
+    Sink,
+    Pace(Instant),
+}
+
+/// A body is `kept` bytes, which the caller owns, followed by what the source still has. They are
+/// kept so that a condition can read them, or so that they can be sent a second time.
+#[derive(Default)]
+pub struct Pump {
+    pub shaper: Option<Box<Shaper>>,
+    /// Data that passes is added to `kept` while the whole stays within this.
+    pub keep_limit: usize,
+    pub stall: Stall,
+    /// Bytes taken from the source or given to the sink; it shows progress.
+    pub moved: u64,
+    kept_sent: usize,
+    trailers: Trailers,
+    /// Some data has passed that is not in `kept`.
+    spent: bool,
+    source_ended: bool,
+    /// A source that has failed is not asked again: it could find its place in the garbage.
+    source_failed: Option<BodyError>,
+    finished: bool,
+}
+
+impl Pump {
+    /// A pump for a body that is all in `kept`.
+    pub fn without_source() -> Self {
+        Self {
+            source_ended: true,
+            ..Self::default()
+        }
+    }
+
+    pub fn source_ended(&self) -> bool {
+        self.source_ended
+    }
+
+    pub fn is_intact(&self) -> bool {
+        !self.spent
+    }
+
+    /// Prepares to send the body from its start, if it can still be sent whole.
+    pub fn rewind(&mut self) -> bool {
+        (self.kept_sent, self.finished) = (0, false);
+        self.is_intact()
+    }
+
+    /// Reads ahead into `kept`, and returns whether the whole body is there, within `limit`.
+    pub fn poll_gather(
+        &mut self,
+        cx: &mut Context<'_>,
+        kept: &mut Vec<u8>,
+        source: &mut impl Source,
+        limit: usize,
+    ) -> Poll<Result<bool, BodyError>> {
+        while !self.spent && kept.len() <= limit && ready!(self.poll_source(cx, source))? {
+            kept.extend_from_slice(source.data().0);
+            self.skip_data(source);
+        }
+        Poll::Ready(Ok(!self.spent && kept.len() <= limit))
+    }
+
+    /// Drops what the source has, and returns whether it ended before `moved` passed `limit`.
+    pub fn poll_discard(
+        &mut self,
+        cx: &mut Context<'_>,
+        source: &mut impl Source,
+        limit: u64,
+    ) -> Poll<Result<bool, BodyError>> {
+        while self.moved <= limit && ready!(self.poll_source(cx, source))? {
+            self.spent = true;
+            self.skip_data(source);
+        }
+        Poll::Ready(Ok(self.source_ended))
+    }
+
+    /// Runs until the whole body is sent and flushed.
+    #[inline]
+    pub fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        kept: &mut Vec<u8>,
+        source: &mut impl Source,
+        sink: &mut impl Sink,
+    ) -> Poll<Result<(), PumpError>> {
+        let written = self.poll_write(cx, kept, source, sink)?;
+        // Flushing only now sends a head, its body and the body's end in one write.
+        if sink.poll_flush(cx)?.is_pending() {
+            self.stall = Stall::Sink;
+            return Poll::Pending;
+        }
+        written.map(Ok)
+    }
+
+    #[inline]
+    fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        kept: &mut Vec<u8>,
+        source: &mut impl Source,
+        sink: &mut impl Sink,
+    ) -> Poll<Result<(), PumpError>> {
+        while !self.finished {
+            if let Some(mode) = self.shaper.as_mut().and_then(|shaper| shaper.take_strike()) {
+                return Poll::Ready(Err(PumpError::Struck(mode)));
+            }
+            self.stall = Stall::Source;
+            if self.kept_sent < kept.len() {
+                let last = self.source_ended && self.trailers.is_none();
+                self.kept_sent +=
+                    ready!(self.poll_pass(cx, &kept[self.kept_sent..], last, sink))?.0;
+            } else if ready!(self.poll_source(cx, source))? {
+                let (data, last) = source.data();
+                let (count, ended) = ready!(self.poll_pass(cx, data, last, sink))?;
+                self.spent |= kept.len() + count > self.keep_limit;
+                if !self.spent {
+                    kept.extend_from_slice(&data[..count]);
+                    self.kept_sent += count;
+                }
+                source.consume(count);
+                self.source_ended = ended;
+            } else {
+                sink.finish(self.trailers.as_deref())?;
+                self.finished = true;
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Writes what may pass of `data`. Returns how much that was, and whether it ended the body.
+    #[inline]
+    fn poll_pass(
+        &mut self,
+        cx: &mut Context<'_>,
+        data: &[u8],
+        last: bool,
+        sink: &mut impl Sink,
+    ) -> Poll<Result<(usize, bool), Closed>> {
+        self.stall = Stall::Sink;
+        let mut count = ready!(sink.poll_room(cx, data.len()))?.min(data.len());
+        if let Some(shaper) = &mut self.shaper {
+            match shaper.admit(&data[..count], Instant::now()) {
+                Ok(admitted) => count = admitted,
+                Err(due) => {
+                    self.stall = Stall::Pace(due);
+                    return Poll::Pending;
+                }
+            }
+        }
+        let ended = last && count == data.len();
+        sink.write(&data[..count], ended)?;
+        self.moved += count as u64;
+        Poll::Ready(Ok((count, ended)))
+    }
+
+    #[inline]
+    fn poll_source(
+        &mut self,
+        cx: &mut Context<'_>,
+        source: &mut impl Source,
+    ) -> Poll<Result<bool, BodyError>> {
+        if let Some(error) = self.source_failed {
+            return Poll::Ready(Err(error));
+        }
+        if !self.source_ended {
+            let outcome = ready!(source.poll_data(cx)).and_then(|more| {
+                if !more {
+                    self.trailers = source.take_trailers()?;
+                }
+                Ok(more)
+            });
+            self.source_failed = outcome.err();
+            self.source_ended = !outcome?;
+        }
+        Poll::Ready(Ok(!self.source_ended))
+    }
+
+    fn skip_data(&mut self, source: &mut impl Source) {
+        let count = source.data().0.len();
+        source.consume(count);
+        self.moved += count as u64;
+    }
+}

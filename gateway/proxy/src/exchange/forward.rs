@@ -1,0 +1,256 @@
+//! Sends the request to an origin, and waits for the head of its answer.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use gateway_policy::system::AccessLog;
+use gateway_policy::{Answer, ErrorCode, NodeError, Upstream};
+use gateway_wire::{Forwarding, Framing};
+
+use super::{Exchange, Front, Presence, Refusal, State, Stop};
+use crate::back::{self, Back, Failure, Group, Needs, Retry, Upload};
+use crate::body::{Pump, PumpError, Sink, Stall};
+use crate::net::{self, Silence};
+
+/// A request body up to this size is kept while it is sent, so that it can be sent again.
+const REPLAY_BYTES: usize = 64 * 1024;
+/// An HTTP/2 origin that restarts can refuse a stream on more than one connection.
+const MAX_TRIES: u8 = 3;
+/// An origin could send interim answers faster than the client reads them.
+const MAX_INTERIMS: u8 = 100;
+
+/// What the wait for a response head remembers between polls.
+#[derive(Default)]
+struct HeadWait {
+    silence: Silence,
+    interims: u8,
+}
+
+impl<F: Front> Exchange<'_, F> {
+    /// Returns the node's error, if there is one.
+    pub(super) async fn forward(
+        &mut self,
+        group: &Group,
+        upstream: &Upstream,
+    ) -> Result<Option<NodeError>, Stop> {
+        self.drop_response();
+        let State {
+            transaction,
+            upload,
+            origin_timeout,
+            ..
+        } = &mut *self.state;
+        if !upload.rewind() {
+            return Ok(Some(NodeError {
+                code: ErrorCode::UpstreamBodyRead,
+                detail: "the request's body can no longer be sent whole",
+            }));
+        }
+        let is_large = matches!(transaction.request.framing, Framing::Length(length) if length > REPLAY_BYTES as u64);
+        upload.keep_limit = if is_large { 0 } else { REPLAY_BYTES };
+        *origin_timeout = upstream.timeout;
+        let loss = transaction.effects.packet_loss.take();
+        let mut needs = Needs {
+            http1: transaction.request.upgrade,
+            exclusive: loss.is_some(),
+            fresh: false,
+        };
+        let target = group.choose(upstream.balancer, &self.client.ip);
+        let mut tries = 0;
+        loop {
+            self.state.back = match group.checkout(target, needs) {
+                Some(back) => back,
+                None => {
+                    match Box::pin(self.connect(group, target, needs, net::after(upstream.timeout)))
+                        .await?
+                    {
+                        Ok(back) => back,
+                        Err(failure) => return Ok(Some(failure.error)),
+                    }
+                }
+            };
+            let outcome = match self.send_head(upstream, loss) {
+                Ok(()) => {
+                    let _held = if loss.is_some() {
+                        Some(self.worker.held.enrol().await)
+                    } else {
+                        None
+                    };
+                    let mut wait = HeadWait::default();
+                    poll_fn(|cx| self.poll_response_head(cx, &mut wait)).await?
+                }
+                failed => failed,
+            };
+            let State {
+                transaction,
+                upload,
+                back,
+                ..
+            } = &mut *self.state;
+            let Err(failure) = outcome else {
+                transaction.answer = Answer::Upstream;
+                return Ok(None);
+            };
+            tries += 1;
+            let is_safe = match failure.retry {
+                Retry::Never => false,
+                Retry::IfIdempotent => transaction.request.is_idempotent(),
+                Retry::Always => true,
+            };
+            *back = Back::default();
+            if !(is_safe && tries < MAX_TRIES && upload.rewind()) {
+                return Ok(Some(failure.error));
+            }
+            needs.fresh = true;
+        }
+    }
+
+    /// Forgets the response so far, and lets go of its origin.
+    #[inline]
+    pub(super) fn drop_response(&mut self) {
+        let State {
+            transaction,
+            download,
+            back,
+            ..
+        } = &mut *self.state;
+        back.release();
+        *download = Pump::default();
+        transaction.answer = Answer::None;
+        transaction.response.clear();
+        transaction.response_body.reset();
+    }
+
+    async fn connect(
+        &mut self,
+        group: &Group,
+        target: usize,
+        needs: Needs,
+        deadline: Instant,
+    ) -> Result<Result<Back, Failure>, Stop> {
+        let mut connecting = pin!(back::connect(self.worker, group, target, needs, deadline));
+        poll_fn(|cx| match self.front.poll_presence(cx, false) {
+            Presence::Gone => Poll::Ready(Err(Stop::GONE)),
+            _ => connecting.as_mut().poll(cx).map(Ok),
+        })
+        .await
+    }
+
+    #[inline]
+    fn send_head(&mut self, upstream: &Upstream, loss: Option<u32>) -> Result<(), Failure> {
+        let State {
+            transaction,
+            back,
+            upstream: logged,
+            ..
+        } = &mut *self.state;
+        if self.worker.shared.system.logging.access != AccessLog::Off {
+            *logged = back.endpoint().cloned();
+        }
+        if let (Some(per_million), Some(route)) = (loss, self.route) {
+            back.lose_packets(self.worker, &self.plan.snapshot.routes[route], per_million);
+        }
+        let forwarding = Forwarding {
+            target_authority: b"",
+            pass_host: upstream.pass_host,
+            client_ip: &self.client.ip,
+            client_tls: self.client.peer.tls,
+            trusted: self.client.is_trusted_proxy,
+        };
+        back.send_head(&transaction.request, forwarding)
+    }
+
+    /// Sends what it can of the request's body. An origin that stops taking it may still answer.
+    #[inline]
+    pub(super) fn poll_upload(&mut self, cx: &mut Context<'_>) -> Result<(), Stop> {
+        if self.state.back.is_losing_packets() && self.faults_are_lifted() {
+            self.state.back.stop_losing_packets();
+        }
+        let State {
+            transaction,
+            upload,
+            back,
+            ..
+        } = &mut *self.state;
+        if back.upload == Upload::Running {
+            back.upload = match upload.poll(
+                cx,
+                &mut transaction.request_body.bytes,
+                self.front.stream(),
+                back,
+            ) {
+                Poll::Pending => Upload::Running,
+                Poll::Ready(Ok(())) => Upload::Done,
+                Poll::Ready(Err(PumpError::Source(error))) => {
+                    return Err(Stop::for_request_body(error));
+                }
+                Poll::Ready(Err(_)) => Upload::Stopped,
+            };
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn poll_response_head(
+        &mut self,
+        cx: &mut Context<'_>,
+        wait: &mut HeadWait,
+    ) -> Poll<Result<Result<(), Failure>, Stop>> {
+        self.poll_upload(cx)?;
+        let State {
+            transaction,
+            upload,
+            back,
+            origin_timeout,
+            ..
+        } = &mut *self.state;
+        let (limits, names) = (
+            self.worker.shared.head_limits(),
+            &self.plan.snapshot.config.names,
+        );
+        while let Poll::Ready(outcome) = back.poll_head(
+            cx,
+            limits,
+            names,
+            &transaction.request,
+            &mut transaction.response,
+        ) {
+            if outcome.is_err() || !transaction.response.is_interim() {
+                return Poll::Ready(Ok(outcome));
+            }
+            if wait.interims < MAX_INTERIMS
+                && (transaction.response.status != 100 || self.front.awaits_continue())
+            {
+                wait.interims += 1;
+                self.front.send_interim(&transaction.response);
+            }
+        }
+        if wait.interims > 0 {
+            let _ = self.front.stream().poll_flush(cx).map_err(|_| Stop::GONE)?;
+        }
+        let needs_body = back.upload == Upload::Running && upload.stall == Stall::Source;
+        if !needs_body && self.front.poll_presence(cx, false) == Presence::Gone {
+            return Poll::Ready(Err(Stop::GONE));
+        }
+        if needs_body && (upload.moved > 0 || !self.front.awaits_continue()) {
+            ready!(self.timer.poll_silence(
+                cx,
+                &mut wait.silence,
+                upload.moved,
+                self.worker.timeouts().read
+            ));
+            return Poll::Ready(Err(Stop::Refuse(Refusal::SLOW_BODY)));
+        }
+        ready!(
+            self.timer
+                .poll_silence(cx, &mut wait.silence, upload.moved, *origin_timeout)
+        );
+        back.distrust();
+        Poll::Ready(Ok(Err(Failure::new(
+            ErrorCode::UpstreamTimeout,
+            "the upstream did not answer within timeout_ms",
+        ))))
+    }
+}

@@ -1,0 +1,46 @@
+//! What an exchange needs of a client, whichever protocol it speaks.
+
+use std::task::Context;
+
+use gateway_wire::{Framing, ResponseHead};
+
+use crate::body::{H1Stream, Sink, Source};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    /// The task is woken if that changes.
+    Here,
+    /// Here, but unread bytes stand before any close, so nothing will wake the task for it.
+    Unwatched,
+    Gone,
+}
+
+pub trait Front {
+    /// The source of the request's body, and the sink of the response's.
+    type Stream: Source + Sink;
+
+    fn stream(&mut self) -> &mut Self::Stream;
+
+    /// The connection's bytes, if it is HTTP/1.
+    fn h1(&mut self) -> Option<&mut H1Stream>;
+
+    /// A half-close cannot be told from a full one; `half_close_leaves` says how to take it.
+    fn poll_presence(&mut self, cx: &mut Context<'_>, half_close_leaves: bool) -> Presence;
+
+    fn awaits_continue(&self) -> bool;
+
+    fn send_interim(&mut self, head: &ResponseHead);
+
+    /// With `last`, no request may follow this one.
+    fn send_head(
+        &mut self,
+        head: &ResponseHead,
+        framing: Framing,
+        has_body: bool,
+        last: bool,
+        date: &[u8],
+    );
+
+    /// Whether what is left of the request's body is worth reading for nothing.
+    fn can_discard_rest(&self) -> bool;
+}

@@ -1,0 +1,62 @@
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gateway_policy::Transaction;
+
+use crate::Endpoint;
+use crate::back::Back;
+use crate::body::Pump;
+
+/// Spare states that a worker keeps. A burst past that goes to the allocator.
+const KEPT_STATES: usize = 2048;
+/// A state whose buffers have grown past this is not kept.
+const KEPT_BYTES: usize = 256 * 1024;
+
+/// The bulk of a request in flight. It is pooled, so that an idle connection holds none of it.
+#[derive(Default)]
+pub struct State {
+    pub transaction: Transaction,
+    pub(super) upload: Pump,
+    pub(super) download: Pump,
+    pub(super) back: Back,
+    /// The longest that the origin may be silent within its answer.
+    pub(super) origin_timeout: Duration,
+    /// The last origin tried, if the access log is on.
+    pub(super) upstream: Option<Arc<Endpoint>>,
+}
+
+#[derive(Default)]
+#[expect(clippy::vec_box, reason = "the boxes are what is recycled")]
+pub struct States(RefCell<Vec<Box<State>>>);
+
+impl States {
+    #[inline]
+    pub fn take(&self) -> Box<State> {
+        self.0.borrow_mut().pop().unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn put_back(&self, mut state: Box<State>) {
+        let State {
+            transaction,
+            upload,
+            download,
+            back,
+            upstream,
+            ..
+        } = &mut *state;
+        back.release();
+        let held = transaction.request.fields.capacity()
+            + transaction.response.fields.capacity()
+            + transaction.prepared_body.capacity()
+            + transaction.request_body.bytes.capacity()
+            + transaction.response_body.bytes.capacity();
+        let mut spare = self.0.borrow_mut();
+        if held <= KEPT_BYTES && spare.len() < KEPT_STATES {
+            transaction.reset();
+            (*upload, *download, *upstream) = Default::default();
+            spare.push(state);
+        }
+    }
+}

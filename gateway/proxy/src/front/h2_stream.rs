@@ -1,0 +1,208 @@
+//! One request on an HTTP/2 connection.
+
+use std::task::Context;
+
+use bytes::Bytes;
+use gateway_policy::InterruptMode;
+use gateway_wire::{
+    Framing, HeadLimits, NameId, Names, RequestHead, ResponseHead, Version, WireError,
+};
+use h2::server::SendResponse;
+use h2::{Reason, RecvStream};
+use http::header::{CONTENT_LENGTH, DATE};
+use http::{HeaderValue, Request, StatusCode};
+
+use super::h2::OpenStream;
+use crate::body::{H1Stream, H2Stream, header_map, read_fields};
+use crate::exchange::{DISCARD_BYTES, Ending, Exchange, Front, Presence};
+use crate::net::{self, Timer};
+use crate::worker::Worker;
+
+struct H2Front {
+    stream: H2Stream,
+    responder: SendResponse<Bytes>,
+    awaits_continue: bool,
+}
+
+pub fn serve_stream(
+    worker: &'static Worker,
+    open: OpenStream,
+    request: Request<RecvStream>,
+    responder: SendResponse<Bytes>,
+) -> impl Future<Output = ()> {
+    let (mut state, plan) = (worker.states.take(), worker.plan());
+    let mut front = H2Front {
+        stream: H2Stream::default(),
+        responder,
+        awaits_continue: false,
+    };
+    let head = &mut state.transaction.request;
+    let verdict = front
+        .read_request(
+            request,
+            worker.shared.head_limits(),
+            &plan.snapshot.config.names,
+            head,
+        )
+        .map_err(|error| {
+            head.clear();
+            error.into()
+        });
+    async move {
+        let (session, mut timer) = (&open.0, Timer::default());
+        let mut exchange = Exchange::new(
+            worker,
+            plan,
+            &mut front,
+            &session.client,
+            &mut timer,
+            state,
+            verdict,
+        );
+        let ending = exchange.run().await;
+        exchange.finish();
+        let reason = match ending {
+            Ending::Answered => return,
+            Ending::Gone => return session.count_reset(),
+            Ending::Struck(InterruptMode::Close) => Reason::CANCEL,
+            Ending::Struck(InterruptMode::Garbage) => Reason::PROTOCOL_ERROR,
+            Ending::Struck(_) | Ending::Broken => Reason::INTERNAL_ERROR,
+        };
+        Box::pin(net::timeout_at(
+            net::after(worker.timeouts().write),
+            session.flushed(),
+        ))
+        .await;
+        front.responder.send_reset(reason);
+    }
+}
+
+impl H2Front {
+    /// `h2` has already refused connection headers, and names or values that are not clean.
+    fn read_request(
+        &mut self,
+        request: Request<RecvStream>,
+        limits: HeadLimits,
+        names: &Names,
+        head: &mut RequestHead,
+    ) -> Result<(), WireError> {
+        let (parts, body) = request.into_parts();
+        head.version = Version::Http2;
+        read_fields(&parts.headers, names, &mut head.fields);
+        head.framing = match self
+            .stream
+            .start_reading(body, &head.fields, &parts.headers)?
+        {
+            // Some HTTP/1.1 origins answer 411 to these without a length.
+            Framing::None if matches!(parts.method.as_str(), "POST" | "PUT" | "PATCH") => {
+                Framing::Length(0)
+            }
+            framing => framing,
+        };
+        if parts.headers.len() > limits.fields {
+            return Err(WireError::TooManyFields);
+        }
+        let authority = parts
+            .uri
+            .authority()
+            .map(|authority| authority.as_str().as_bytes());
+        if authority.is_some_and(|authority| {
+            head.fields
+                .get_all(NameId::HOST)
+                .any(|host| !host.eq_ignore_ascii_case(authority))
+        }) {
+            return Err(WireError::Malformed(
+                "the Host header differs from :authority",
+            ));
+        }
+        let target = parts
+            .uri
+            .path_and_query()
+            .map_or("", |target| target.as_str());
+        head.set_line(
+            parts.method.as_str().as_bytes(),
+            authority,
+            target.as_bytes(),
+        )?;
+        head.expects_continue =
+            !head.framing.is_empty() && head.fields.lists(NameId::EXPECT, b"100-continue");
+        self.awaits_continue = head.expects_continue;
+        Ok(())
+    }
+}
+
+fn response(head: &ResponseHead) -> http::Response<()> {
+    let mut response = http::Response::new(());
+    *response.status_mut() = StatusCode::from_u16(head.status).unwrap_or(StatusCode::BAD_GATEWAY);
+    *response.headers_mut() = header_map(&head.fields);
+    response
+}
+
+impl Front for H2Front {
+    type Stream = H2Stream;
+
+    fn stream(&mut self) -> &mut H2Stream {
+        &mut self.stream
+    }
+
+    fn h1(&mut self) -> Option<&mut H1Stream> {
+        None
+    }
+
+    fn poll_presence(&mut self, cx: &mut Context<'_>, _: bool) -> Presence {
+        let reset = match &mut self.stream.sender {
+            Some(sender) => sender.poll_reset(cx),
+            None => self.responder.poll_reset(cx),
+        };
+        if reset.is_ready() {
+            Presence::Gone
+        } else {
+            Presence::Here
+        }
+    }
+
+    fn awaits_continue(&self) -> bool {
+        self.awaits_continue
+    }
+
+    fn send_interim(&mut self, head: &ResponseHead) {
+        self.awaits_continue &= head.status != 100;
+        // If the stream is reset, `poll_presence` says so.
+        let _ = self.responder.send_informational(response(head));
+    }
+
+    fn send_head(
+        &mut self,
+        head: &ResponseHead,
+        framing: Framing,
+        has_body: bool,
+        _: bool,
+        date: &[u8],
+    ) {
+        let mut response = response(head);
+        let headers = response.headers_mut();
+        match framing {
+            // A gRPC answer of trailers only has no length.
+            Framing::Length(0) if has_body => {}
+            Framing::Length(length) => drop(headers.try_insert(CONTENT_LENGTH, length.into())),
+            _ => {}
+        }
+        if let (None, Ok(date)) = (head.fields.get(NameId::DATE), HeaderValue::from_bytes(date)) {
+            let _ = headers.try_insert(DATE, date);
+        }
+        let ended = !has_body || framing.is_empty();
+        // Without a sender, the first write reports that the client is gone.
+        if let Ok(sender) = self.responder.send_response(response, ended) {
+            self.stream.start_writing(sender, ended);
+        }
+    }
+
+    fn can_discard_rest(&self) -> bool {
+        self.stream.is_read()
+            || (self
+                .stream
+                .unread_length()
+                .is_none_or(|length| length <= DISCARD_BYTES)
+                && !self.awaits_continue)
+    }
+}

@@ -1,0 +1,66 @@
+//! The client's side: a connection, and the requests on it, in HTTP/1 or HTTP/2.
+
+mod client;
+mod h1;
+mod h2;
+mod h2_stream;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use client::Client;
+use rustls::{ServerConfig, ServerConnection};
+
+use crate::net::{self, Socket, Timer, Transport};
+use crate::worker::{Admission, Worker};
+
+/// In a drain, how long an idle connection gets to send one more request. Closing at once would
+/// fail a request that is already on its way.
+const DRAIN_GRACE: Duration = Duration::from_secs(1);
+
+pub(crate) fn spawn_connection(
+    worker: &'static Worker,
+    socket: Socket,
+    remote: SocketAddr,
+    admission: Admission,
+) {
+    let mut client = Client::new(&worker.shared, remote);
+    let mut front = h1::H1Front::new(Transport::new(socket));
+    // Whatever is rare is boxed, since this future's size is what an idle connection costs.
+    net::spawn(async move {
+        let _held = (admission, worker.tasks.enrol().await);
+        let mut timer = Timer::default();
+        if let Some(config) = worker.tls() {
+            if let Err(error) = Box::pin(accept_tls(worker, front.transport(), config)).await {
+                return tracing::debug!(client = %client.peer.remote, %error, "the TLS handshake failed");
+            }
+            client.peer.tls = true;
+            client.peer.client_cert = front.transport().client_cert().map(Arc::new);
+        }
+        if front.transport().negotiated_h2()
+            || h1::serve(worker, &mut front, &client, &mut timer).await == h1::Ended::H2Preface
+        {
+            Box::pin(h2::serve(
+                worker,
+                front.into_transport(),
+                client,
+                &mut timer,
+            ))
+            .await;
+        }
+    });
+}
+
+async fn accept_tls(
+    worker: &Worker,
+    transport: &mut Transport,
+    config: Arc<ServerConfig>,
+) -> io::Result<()> {
+    let session = ServerConnection::new(config).map_err(io::Error::other)?;
+    let deadline = net::after(worker.timeouts().connection);
+    net::timeout_at(deadline, transport.handshake(session.into()))
+        .await
+        .ok_or(io::ErrorKind::TimedOut)?
+}

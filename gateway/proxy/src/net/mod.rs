@@ -1,0 +1,20 @@
+//! Sockets, TLS, buffers, timers and tasks: all that the layers above need of monoio.
+
+mod buffer;
+mod h2_io;
+mod listener;
+mod socket;
+mod task;
+mod timer;
+mod tls;
+mod transport;
+mod turn;
+
+pub(crate) use h2_io::SharedTransport;
+pub(crate) use listener::Listener;
+pub use listener::{bind_listener, ensure_port_is_free};
+pub(crate) use socket::{Socket, SocketHandle};
+pub(crate) use task::spawn;
+pub(crate) use timer::{Silence, Timer, after, later, sleep, timeout_at};
+pub(crate) use transport::Transport;
+pub(crate) use turn::start_taking_turns;

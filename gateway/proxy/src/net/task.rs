@@ -1,0 +1,44 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+/// Runs `task` on this worker. A panic ends that task only: monoio would let it end the thread.
+pub fn spawn(task: impl Future<Output = ()> + 'static) {
+    monoio::spawn(Contained { task });
+}
+
+pin_project_lite::pin_project! {
+    struct Contained<F> {
+        #[pin] task: F,
+    }
+}
+
+impl<F: Future<Output = ()>> Future for Contained<F> {
+    type Output = ();
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        // The panic hook has logged the cause.
+        catch_unwind(AssertUnwindSafe(|| self.project().task.poll(cx))).unwrap_or(Poll::Ready(()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::rc::Rc;
+
+    #[test]
+    fn a_panic_frees_its_own_task_and_spares_the_others() {
+        let mut runtime = monoio::RuntimeBuilder::<monoio::LegacyDriver>::new()
+            .build()
+            .unwrap();
+        let served = Rc::new(Cell::new(false));
+        runtime.block_on(async {
+            let (held, neighbour) = (served.clone(), served.clone());
+            super::spawn(async move { assert!(held.get(), "a bug in one connection") });
+            monoio::spawn(async move { neighbour.set(true) }).await;
+        });
+        assert_eq!((served.get(), Rc::strong_count(&served)), (true, 1));
+    }
+}

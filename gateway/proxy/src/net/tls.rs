@@ -1,0 +1,103 @@
+//! A rustls session, fed from and drained into plain buffers.
+
+use std::io::{self, BufRead, Write};
+
+use gateway_policy::ClientCert;
+use x509_cert::der::asn1::{Any, ObjectIdentifier};
+use x509_cert::der::{Decode, Tag, Tagged};
+
+use super::buffer::{self, Input};
+
+/// Room for the headers and tags of a full buffer's records.
+const RECORD_OVERHEAD: usize = 256;
+const COMMON_NAME: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.3");
+
+pub struct Session {
+    pub connection: rustls::Connection,
+    pub peer_closed: bool,
+}
+
+impl Session {
+    pub fn new(mut connection: rustls::Connection) -> Self {
+        // The transport bounds what it queues.
+        connection.set_buffer_limit(None);
+        Self {
+            connection,
+            peer_closed: false,
+        }
+    }
+
+    /// Appends the plaintext of `records` to `input`, and returns its length.
+    pub fn decrypt(&mut self, mut records: &[u8], input: &mut Input) -> io::Result<usize> {
+        let mut total = 0;
+        while !records.is_empty() && !self.peer_closed {
+            self.connection.read_tls(&mut records)?;
+            let state = self
+                .connection
+                .process_new_packets()
+                .map_err(io::Error::other)?;
+            self.peer_closed = state.peer_has_closed();
+            let mut reader = self.connection.reader();
+            while let Ok(plain @ [_, ..]) = reader.fill_buf() {
+                input.extend(plain);
+                let length = plain.len();
+                reader.consume(length);
+                total += length;
+            }
+        }
+        Ok(total)
+    }
+
+    /// The records for `plain`, after any that the session itself has to send.
+    pub fn encrypt(&mut self, plain: Vec<u8>) -> io::Result<Vec<u8>> {
+        let (mut records, size) = (Vec::new(), plain.len() + RECORD_OVERHEAD);
+        self.queue(plain)?;
+        while self.connection.wants_write() {
+            buffer::reserve(&mut records, size);
+            self.connection.write_tls(&mut records)?;
+        }
+        Ok(records)
+    }
+
+    /// Queues `plain` and then close_notify, which rustls sends once however often it is asked.
+    pub fn finish(&mut self, plain: Vec<u8>) -> io::Result<()> {
+        self.queue(plain)?;
+        self.connection.send_close_notify();
+        Ok(())
+    }
+
+    fn queue(&mut self, plain: Vec<u8>) -> io::Result<()> {
+        self.connection.writer().write_all(&plain)?;
+        buffer::recycle(plain);
+        Ok(())
+    }
+
+    pub fn client_cert(&self) -> Option<ClientCert> {
+        let leaf = self.connection.peer_certificates()?.first()?;
+        let digest = ring::digest::digest(&ring::digest::SHA256, leaf);
+        Some(ClientCert {
+            subject_cn: common_name(leaf).unwrap_or_default(),
+            fingerprint: digest
+                .as_ref()
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect(),
+        })
+    }
+}
+
+fn common_name(der: &[u8]) -> Option<String> {
+    let subject = x509_cert::Certificate::from_der(der)
+        .ok()?
+        .tbs_certificate
+        .subject;
+    let mut attributes = subject.0.iter().flat_map(|name| name.0.iter());
+    let name: &Any = &attributes
+        .find(|attribute| attribute.oid == COMMON_NAME)?
+        .value;
+    matches!(
+        name.tag(),
+        Tag::Utf8String | Tag::PrintableString | Tag::Ia5String | Tag::TeletexString
+    )
+    .then(|| String::from_utf8_lossy(name.value()).into_owned())
+}

@@ -1,0 +1,216 @@
+//! A buffered byte stream, in the clear or under TLS, with poll-style fill and flush.
+
+use std::future::poll_fn;
+use std::io;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use gateway_policy::ClientCert;
+
+use super::buffer::{self, Input};
+use super::tls::Session;
+use super::{Socket, Timer, after};
+
+/// The most that is read at once, and queued behind a write in flight.
+const BATCH_BYTES: usize = 64 * 1024;
+/// Takes a ClientHello with a post-quantum key share.
+const HANDSHAKE_READ_BYTES: usize = 2048;
+/// How long a closing connection waits for a peer that has gone quiet.
+const LINGER_SILENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Inbound {
+    Open,
+    Ended,
+    Failed(io::ErrorKind),
+}
+
+pub struct Transport {
+    socket: Socket,
+    tls: Option<Box<Session>>,
+    input: Input,
+    output: Vec<u8>,
+    last_read: u32,
+    inbound: Inbound,
+}
+
+impl Transport {
+    pub fn new(socket: Socket) -> Self {
+        Self {
+            socket,
+            tls: None,
+            input: Input::default(),
+            output: Vec::new(),
+            last_read: 0,
+            inbound: Inbound::Open,
+        }
+    }
+
+    pub async fn handshake(&mut self, connection: rustls::Connection) -> io::Result<()> {
+        self.tls = Some(Box::new(Session::new(connection)));
+        while self
+            .tls
+            .as_ref()
+            .is_some_and(|tls| tls.connection.is_handshaking())
+        {
+            self.flush().await?;
+            if let Err(error) = poll_fn(|cx| self.poll_read_once(cx, HANDSHAKE_READ_BYTES)).await {
+                // The alert tells the peer why.
+                let _ = self.flush().await;
+                return Err(error);
+            }
+            if self.inbound != Inbound::Open && self.input().is_empty() {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        // With a request already here, the session tickets can go out with its answer.
+        if self.input().is_empty() {
+            self.flush().await?;
+        }
+        Ok(())
+    }
+
+    pub fn socket(&self) -> &Socket {
+        &self.socket
+    }
+
+    pub fn negotiated_h2(&self) -> bool {
+        self.tls
+            .as_ref()
+            .is_some_and(|tls| tls.connection.alpn_protocol() == Some(b"h2"))
+    }
+
+    pub fn client_cert(&self) -> Option<ClientCert> {
+        self.tls.as_ref()?.client_cert()
+    }
+
+    #[inline]
+    pub fn input(&self) -> &[u8] {
+        self.input.unread()
+    }
+
+    #[inline]
+    pub fn consume(&mut self, count: usize) {
+        self.input.consume(count);
+    }
+
+    /// Adds to the input, and returns `false` at the end of the stream. `size` is how much the
+    /// caller expects: a read that waits pins a buffer that large.
+    #[inline]
+    pub fn poll_fill(&mut self, cx: &mut Context<'_>, size: usize) -> Poll<io::Result<bool>> {
+        let mut size = size;
+        loop {
+            match self.inbound {
+                Inbound::Open => {}
+                Inbound::Ended => return Poll::Ready(Ok(false)),
+                Inbound::Failed(kind) => return Poll::Ready(Err(kind.into())),
+            }
+            if ready!(self.poll_read_once(cx, size))? > 0 {
+                return Poll::Ready(Ok(true));
+            }
+            size = size.max(self.streaming_size());
+        }
+    }
+
+    /// A read size for a stream of unknown length: it grows while reads come back full.
+    pub fn streaming_size(&self) -> usize {
+        self.last_read as usize * if self.socket.last_read_filled() { 8 } else { 2 }
+    }
+
+    #[inline]
+    fn poll_read_once(&mut self, cx: &mut Context<'_>, size: usize) -> Poll<io::Result<usize>> {
+        let outcome = ready!(self.socket.poll_receive(cx, size.min(BATCH_BYTES)))
+            .and_then(|bytes| self.take_in(bytes));
+        if let Err(error) = &outcome {
+            self.inbound = Inbound::Failed(error.kind());
+        }
+        Poll::Ready(outcome)
+    }
+
+    #[inline]
+    fn take_in(&mut self, bytes: Vec<u8>) -> io::Result<usize> {
+        let mut length = bytes.len();
+        self.last_read = length as u32;
+        match &mut self.tls {
+            _ if length == 0 => self.inbound = Inbound::Ended,
+            None => {
+                self.input.adopt(bytes);
+                return Ok(length);
+            }
+            Some(tls) => {
+                length = tls.decrypt(&bytes, &mut self.input)?;
+                if tls.peer_closed {
+                    self.inbound = Inbound::Ended;
+                }
+            }
+        }
+        buffer::recycle(bytes);
+        Ok(length)
+    }
+
+    /// The bytes to send at the next flush, with room for `more`.
+    #[inline]
+    pub fn output(&mut self, more: usize) -> &mut Vec<u8> {
+        buffer::reserve(&mut self.output, more);
+        &mut self.output
+    }
+
+    /// How many more bytes may be queued. Waits while the peer is behind.
+    #[inline]
+    pub fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        if self.output.len() >= BATCH_BYTES
+            && self.poll_flush(cx)?.is_pending()
+            && !self.output.is_empty()
+        {
+            return Poll::Pending;
+        }
+        Poll::Ready(Ok(BATCH_BYTES - self.output.len()))
+    }
+
+    #[inline]
+    pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.socket.poll_send(cx, || {
+            let plain = std::mem::take(&mut self.output);
+            match &mut self.tls {
+                None => Ok(plain),
+                Some(tls) => tls.encrypt(plain),
+            }
+        })
+    }
+
+    pub async fn flush(&mut self) -> io::Result<()> {
+        poll_fn(|cx| self.poll_flush(cx)).await
+    }
+
+    /// Sends what is queued, and under TLS the notice that nothing follows.
+    pub fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if let Some(tls) = &mut self.tls {
+            tls.finish(std::mem::take(&mut self.output))?;
+        }
+        self.poll_flush(cx)
+    }
+
+    /// Ends the stream, then discards input until the peer closes or `deadline` passes. Closing
+    /// with bytes unread would send a reset, which can destroy the answer on its way.
+    pub async fn linger(&mut self, timer: &mut Timer, deadline: Instant) {
+        let mut finished = false;
+        let mut quiet_until = deadline;
+        poll_fn(|cx| {
+            if !finished && self.poll_finish(cx).is_ready() {
+                self.socket.close_write();
+                (finished, quiet_until) = (true, after(LINGER_SILENCE));
+            }
+            loop {
+                self.consume(self.input().len());
+                match self.poll_fill(cx, self.streaming_size()) {
+                    Poll::Ready(Ok(true)) if Instant::now() >= deadline => return Poll::Ready(()),
+                    Poll::Ready(Ok(true)) if finished => quiet_until = after(LINGER_SILENCE),
+                    Poll::Ready(Ok(true)) => {}
+                    Poll::Ready(_) if finished => return Poll::Ready(()),
+                    _ => return timer.poll_until(cx, quiet_until.min(deadline)),
+                }
+            }
+        })
+        .await;
+    }
+}

@@ -1,0 +1,58 @@
+//! What the control plane hands to the workers.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use gateway_policy::Config;
+use gateway_policy::system::System;
+use gateway_wire::HeadLimits;
+
+use crate::{Endpoint, NodeStats, RouteStats};
+
+/// Fixed for the life of the process.
+pub struct Shared {
+    pub system: System,
+    /// The port really bound, which differs from the configured one if that is 0.
+    pub port: u16,
+    pub max_clients: usize,
+    pub max_upstreams_per_worker: usize,
+    pub packet_filter: Option<Box<dyn PacketFilter>>,
+    /// Counts the requests that were refused, or that matched no route.
+    pub unrouted: RouteStats,
+    /// The client connections open now.
+    pub clients: AtomicUsize,
+}
+
+impl Shared {
+    pub(crate) fn head_limits(&self) -> HeadLimits {
+        HeadLimits {
+            bytes: self.system.limits.max_head_bytes,
+            fields: self.system.limits.max_headers,
+        }
+    }
+}
+
+/// Drops a share of the packets that arrive at a socket.
+pub trait PacketFilter: Send + Sync {
+    fn arm(&self, socket: BorrowedFd<'_>, per_million: u32) -> io::Result<()>;
+
+    /// Returns how many packets were dropped.
+    fn disarm(&self, socket: BorrowedFd<'_>) -> io::Result<u64>;
+}
+
+/// A compiled configuration, bound to the counters and origins that outlive it.
+pub struct Snapshot {
+    pub config: Config,
+    /// In the order of `config.routes`.
+    pub routes: Vec<Arc<RouteStats>>,
+    /// By policy, then by node.
+    pub nodes: Vec<Vec<BoundNode>>,
+}
+
+pub struct BoundNode {
+    pub stats: Arc<NodeStats>,
+    /// One for each target of an upstream node.
+    pub endpoints: Vec<Arc<Endpoint>>,
+}

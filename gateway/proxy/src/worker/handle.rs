@@ -1,0 +1,139 @@
+//! Starts a worker's thread, and carries the control plane's commands to it.
+
+use std::io::{self, Write};
+use std::net::TcpListener;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use monoio::io::AsyncReadRent;
+use rustls::ServerConfig;
+
+use super::accept::accept_clients;
+use super::{Worker, runtime};
+use crate::net::{self, Listener};
+use crate::{Shared, Snapshot};
+
+const DRAIN_CHECK: Duration = Duration::from_millis(10);
+
+#[derive(Clone)]
+pub enum Command {
+    Publish(Arc<Snapshot>),
+    UseCertificates(Arc<ServerConfig>),
+    /// Stop accepting, let held requests go, and end once the last client is served.
+    Drain,
+}
+
+/// A command, and a value that is dropped once it has been obeyed.
+type Letter = (Command, Box<dyn Send>);
+
+pub struct WorkerHandle {
+    /// `io_uring` or `epoll`.
+    pub driver: &'static str,
+    mail: mpsc::Sender<Letter>,
+    /// A monoio task cannot be woken from another thread, so a byte on this socket does it.
+    bell: UnixStream,
+    thread: JoinHandle<()>,
+}
+
+impl WorkerHandle {
+    /// Returns once the worker serves `listeners`.
+    pub fn start(
+        index: usize,
+        cpu: Option<usize>,
+        shared: Arc<Shared>,
+        snapshot: Arc<Snapshot>,
+        tls: Option<Arc<ServerConfig>>,
+        listeners: Vec<TcpListener>,
+    ) -> io::Result<Self> {
+        let (mail, letters) = mpsc::channel();
+        let (report, reported) = mpsc::channel();
+        let (bell, ear) = UnixStream::pair()?;
+        ear.set_nonblocking(true)?;
+        let run = move |report: &mpsc::Sender<io::Result<&'static str>>| {
+            if let Some(cpu) = cpu {
+                monoio::utils::bind_to_cpu_set([cpu])?;
+            }
+            let mut runtime = runtime::build(shared.system.runtime.driver)?;
+            let driver = runtime::driver_name(&runtime);
+            let served = runtime.block_on(async {
+                // Leaked, so that tasks borrow it and no request counts references to it.
+                let worker: &Worker =
+                    Box::leak(Box::new(Worker::new(index, shared, snapshot, tls)));
+                let ear = monoio::net::UnixStream::from_std(ear)?;
+                start_tasks(worker, listeners)?;
+                let _ = report.send(Ok(driver));
+                serve(worker, ear, letters).await;
+                Ok(())
+            });
+            // Tasks that are still parked, such as an upstream's, expect a driver when dropped.
+            std::mem::forget(runtime);
+            served
+        };
+        let thread = std::thread::Builder::new()
+            .name(format!("worker-{index}"))
+            .spawn(move || {
+                if let Err(error) = run(&report) {
+                    let _ = report.send(Err(error));
+                }
+            })?;
+        let driver = reported.recv().map_err(io::Error::other)??;
+        Ok(Self {
+            driver,
+            mail,
+            bell,
+            thread,
+        })
+    }
+
+    /// `receipt` is dropped once the worker has obeyed, or has ended.
+    pub fn send(&self, command: Command, receipt: impl Send + 'static) {
+        if self.mail.send((command, Box::new(receipt))).is_ok() {
+            let _ = (&self.bell).write_all(&[0]);
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.thread.is_finished()
+    }
+}
+
+fn start_tasks(worker: &'static Worker, listeners: Vec<TcpListener>) -> io::Result<()> {
+    if monoio::utils::is_legacy() {
+        net::start_taking_turns()?;
+    }
+    for listener in listeners {
+        net::spawn(accept_clients(worker, Listener::new(listener)?));
+    }
+    net::spawn(worker.keep_house());
+    Ok(())
+}
+
+async fn serve(
+    worker: &'static Worker,
+    mut ear: monoio::net::UnixStream,
+    letters: mpsc::Receiver<Letter>,
+) {
+    let obey_letters = || {
+        letters
+            .try_iter()
+            .for_each(|(command, _receipt)| worker.obey(command))
+    };
+    let mut rings = Vec::with_capacity(64);
+    while !worker.is_draining() {
+        let outcome;
+        (outcome, rings) = ear.read(rings).await;
+        obey_letters();
+        if !matches!(outcome, Ok(1..)) {
+            worker.obey(Command::Drain);
+        }
+    }
+    loop {
+        net::sleep(DRAIN_CHECK).await;
+        obey_letters();
+        if worker.tasks.is_empty() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! A worker: one thread, one monoio runtime, and state that no other thread touches.
+
+mod accept;
+mod handle;
+mod plan;
+mod roster;
+mod runtime;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use gateway_policy::Local;
+use gateway_policy::system::Timeouts;
+use rustls::ServerConfig;
+
+pub(crate) use accept::Admission;
+pub use handle::{Command, WorkerHandle};
+pub(crate) use plan::Plan;
+pub(crate) use roster::{Roster, Seat};
+
+use crate::back::Pools;
+use crate::exchange::States;
+use crate::{Shared, Snapshot, net};
+
+const DATE_BYTES: usize = "Thu, 01 Jan 1970 00:00:00 GMT".len();
+
+pub(crate) struct Worker {
+    pub index: usize,
+    pub shared: Arc<Shared>,
+    pub local: RefCell<Local>,
+    pub states: States,
+    pub pools: Pools,
+    /// Listeners and client connections: woken when a drain starts, and awaited by it.
+    pub tasks: Roster,
+    /// Requests that a fault holds: woken when they may be free to go on.
+    pub held: Roster,
+    plan: RefCell<Rc<Plan>>,
+    tls: RefCell<Option<Arc<ServerConfig>>>,
+    draining_since: Cell<Option<Instant>>,
+    date: Cell<[u8; DATE_BYTES]>,
+}
+
+impl Worker {
+    fn new(
+        index: usize,
+        shared: Arc<Shared>,
+        snapshot: Arc<Snapshot>,
+        tls: Option<Arc<ServerConfig>>,
+    ) -> Self {
+        let pools = Pools::new(shared.max_upstreams_per_worker);
+        let worker = Self {
+            index,
+            shared,
+            local: RefCell::new(Local::new(ahash::RandomState::new().hash_one(index))),
+            states: States::default(),
+            plan: RefCell::new(Rc::new(Plan::new(snapshot, &pools))),
+            pools,
+            tasks: Roster::default(),
+            held: Roster::default(),
+            tls: RefCell::new(tls),
+            draining_since: Cell::new(None),
+            date: Cell::new([0; DATE_BYTES]),
+        };
+        worker.refresh_date();
+        worker
+    }
+
+    /// The current configuration. A request keeps the one that it began with.
+    #[inline]
+    pub fn plan(&self) -> Rc<Plan> {
+        self.plan.borrow().clone()
+    }
+
+    pub fn tls(&self) -> Option<Arc<ServerConfig>> {
+        self.tls.borrow().clone()
+    }
+
+    #[inline]
+    pub fn timeouts(&self) -> &Timeouts {
+        &self.shared.system.timeouts
+    }
+
+    #[inline]
+    pub fn draining_since(&self) -> Option<Instant> {
+        self.draining_since.get()
+    }
+
+    #[inline]
+    pub fn is_draining(&self) -> bool {
+        self.draining_since().is_some()
+    }
+
+    #[inline]
+    pub fn date(&self) -> [u8; DATE_BYTES] {
+        self.date.get()
+    }
+
+    fn obey(&self, command: Command) {
+        match command {
+            Command::Publish(snapshot) => {
+                *self.plan.borrow_mut() = Rc::new(Plan::new(snapshot, &self.pools))
+            }
+            Command::UseCertificates(tls) => *self.tls.borrow_mut() = Some(tls),
+            Command::Drain => {
+                self.draining_since.set(Some(Instant::now()));
+                self.tasks.wake_all();
+                self.held.wake_all();
+            }
+        }
+    }
+
+    /// The work that is done once a second.
+    async fn keep_house(&self) {
+        loop {
+            net::sleep(self.refresh_date()).await;
+            self.pools.sweep();
+        }
+    }
+
+    /// Returns how long the new date is right for.
+    fn refresh_date(&self) -> Duration {
+        use std::io::Write;
+
+        let now = SystemTime::now().max(SystemTime::UNIX_EPOCH);
+        let mut date = [0; DATE_BYTES];
+        let _ = write!(&mut date[..], "{}", httpdate::HttpDate::from(now));
+        self.date.set(date);
+        let into_second = now
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default()
+            .subsec_nanos();
+        Duration::from_secs(1) - Duration::from_nanos(into_second.into())
+    }
+}
