@@ -1,0 +1,77 @@
+//! The admin server: probes, metrics and the API.
+
+mod config;
+mod guard;
+mod reply;
+mod serve;
+
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router, middleware};
+use gateway_policy::NODE_TYPES;
+use gateway_policy::system::Admin;
+use reply::{Failure, status};
+use serde_json::{Value, json};
+pub use serve::AdminServer;
+
+use crate::control::Control;
+use crate::metrics;
+
+const MAX_BODY_BYTES: usize = 16 << 20;
+
+type Shared = State<Arc<Control>>;
+
+fn router(control: Arc<Control>, admin: &Admin) -> Router {
+    Router::new()
+        .route("/metrics", get(scrape))
+        .route("/api/status", get(describe))
+        .route("/api/plugins", get(plugins))
+        .merge(config::routes())
+        .fallback(async || Failure::not_found())
+        .method_not_allowed_fallback(async || {
+            Failure::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed")
+        })
+        .layer(middleware::from_fn_with_state(
+            guard::Credentials::new(admin),
+            guard::admit,
+        ))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .route("/healthz", get(async || status("healthy")))
+        .route("/readyz", get(readiness))
+        .with_state(control)
+}
+
+/// The admin server starts last, so that it answers only once all else runs.
+async fn readiness(State(control): Shared) -> Response {
+    match control.is_draining() || control.snapshot().routes.is_empty() {
+        true => (StatusCode::SERVICE_UNAVAILABLE, status("not_ready")).into_response(),
+        false => status("ready").into_response(),
+    }
+}
+
+async fn scrape(State(control): Shared) -> Result<Response, Failure> {
+    let text = metrics::encode(control.counts().await.map_err(Failure::internal)?)
+        .map_err(Failure::internal)?;
+    Ok(([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text).into_response())
+}
+
+async fn describe(State(control): Shared) -> Json<Value> {
+    let config = &control.snapshot().config;
+    Json(json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "routes": config.routes.len(),
+        "policies": config.policies.len(),
+        "pid": std::process::id(),
+    }))
+}
+
+async fn plugins() -> Json<Value> {
+    Json(
+        json!({"plugins": NODE_TYPES.map(|(kind, description)| json!({"type": kind, "description": description}))}),
+    )
+}

@@ -1,0 +1,89 @@
+//! The shapes of the API's answers, and of the bodies that it takes.
+
+use std::fmt::Display;
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::{FromRequest, Request};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde_json::{Map, Value, json};
+
+use crate::control::ChangeError;
+use crate::files::Rejection;
+
+pub fn status(word: &str) -> Json<Value> {
+    Json(json!({"status": word}))
+}
+
+pub struct Failure(StatusCode, Value);
+
+impl Failure {
+    pub fn new(status: StatusCode, error: impl Display) -> Self {
+        Self(status, json!({"error": error.to_string()}))
+    }
+
+    pub fn not_found() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "not_found")
+    }
+
+    pub fn internal(error: impl Display) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
+    }
+
+    /// `error` has them all as text; `errors` has each apart, for a program to place.
+    pub fn rejected(status: StatusCode, rejection: &Rejection) -> Self {
+        let errors = rejection
+            .0
+            .iter()
+            .filter(|diagnostic| diagnostic.is_error());
+        let errors: Vec<Value> = errors
+            .map(|error| json!({"path": error.path, "message": error.message, "help": error.help}))
+            .collect();
+        Self(
+            status,
+            json!({"error": rejection.to_string(), "errors": errors}),
+        )
+    }
+}
+
+impl From<ChangeError> for Failure {
+    fn from(error: ChangeError) -> Self {
+        match error {
+            ChangeError::Invalid(rejection) => Self::rejected(StatusCode::BAD_REQUEST, &rejection),
+            ChangeError::NotFound => Self::not_found(),
+            ChangeError::Conflict(cause) => Self::new(StatusCode::CONFLICT, cause),
+            ChangeError::Unavailable(cause) => Self::new(StatusCode::SERVICE_UNAVAILABLE, cause),
+        }
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        (self.0, Json(self.1)).into_response()
+    }
+}
+
+/// A JSON object with no repeated key, whatever type the request declares.
+pub struct Object(pub Map<String, Value>);
+
+impl<S: Send + Sync> FromRequest<S> for Object {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Failure> {
+        let body = Bytes::from_request(request, state)
+            .await
+            .map_err(|error| Failure::new(error.status(), error.body_text()))?;
+        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
+        // A JSON value would keep the last of a repeated key in silence; a YAML value refuses it.
+        serde_json::from_slice::<serde_yaml::Value>(body)
+            .and_then(|_| serde_json::from_slice(body))
+            .map(Self)
+            .map_err(|error| {
+                Failure::new(
+                    StatusCode::BAD_REQUEST,
+                    format!("the body is not a valid JSON object: {error}"),
+                )
+            })
+    }
+}

@@ -1,0 +1,60 @@
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::commands::{self, check, counters, explain, proxy, schema, serve};
+use crate::files::{Paths, Rejection};
+
+/// An edge gateway that slows or fails a controlled slice of HTTP traffic.
+///
+/// With no command, it serves the routes of its configuration files.
+#[derive(Parser)]
+#[command(name = "gateway", version)]
+struct Cli {
+    #[command(flatten)]
+    paths: Paths,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Put faults in front of a URL, with no files, optionally around one command
+    Proxy(Box<proxy::Arguments>),
+    /// Validate the configuration files
+    Check(check::Arguments),
+    /// Show what a request would meet, without sending it
+    Explain(explain::Arguments),
+    /// Print the injection counts of a gateway that pins its eBPF map
+    Counters(counters::Arguments),
+    /// Print the JSON Schema of a configuration file, for editors
+    Schema(schema::Arguments),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
+    let Cli { paths, command } = Cli::parse_from(arguments);
+    let outcome = match command {
+        None => serve::run(paths),
+        Some(Command::Proxy(arguments)) => proxy::run(*arguments),
+        Some(Command::Check(arguments)) => check::run(&paths, &arguments),
+        Some(Command::Explain(arguments)) => explain::run(&paths, &arguments),
+        Some(Command::Counters(arguments)) => counters::run(&arguments),
+        Some(Command::Schema(arguments)) => schema::run(&arguments),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "gateway", &mut script);
+            commands::print(script)
+        }
+    };
+    outcome.unwrap_or_else(|error| {
+        let _ = match error.downcast_ref::<Rejection>() {
+            Some(rejection) => writeln!(io::stderr(), "{rejection}"),
+            None => writeln!(io::stderr(), "error: {error:#}"),
+        };
+        ExitCode::FAILURE
+    })
+}

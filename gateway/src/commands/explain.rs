@@ -1,0 +1,124 @@
+use std::net::{IpAddr, SocketAddr};
+use std::time::SystemTime;
+
+use anyhow::{Context, bail, ensure};
+use gateway_policy::{Inspection, Transaction, explain};
+use gateway_wire::{HeadLimits, HeadParser};
+
+use super::{Outcome, check, print};
+use crate::files::{Paths, Rejection};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The method [default: GET, or POST with a body]
+    #[arg(short = 'X', long = "request", value_name = "METHOD")]
+    method: Option<String>,
+    /// A header, as in 'X-Tenant: acme'
+    #[arg(short = 'H', long = "header", value_name = "HEADER")]
+    headers: Vec<String>,
+    /// The body; a form, unless a Content-Type header says otherwise
+    #[arg(short = 'd', long = "data", value_name = "BODY")]
+    body: Option<String>,
+    /// The client's address
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+    remote_addr: IpAddr,
+    /// As in http://localhost/api/users?debug=1, or a path alone
+    url: String,
+}
+
+pub fn run(paths: &Paths, arguments: &Arguments) -> Outcome {
+    let mut rejection = Rejection::default();
+    let Some((system, config)) = check::load(paths, &mut rejection) else {
+        return Err(rejection.into());
+    };
+    if !rejection.0.is_empty() {
+        eprintln!("{rejection}");
+    }
+    let (scheme, rest) = match arguments.url.split_once("://") {
+        Some((scheme, rest)) if !scheme.contains(['/', '?']) => (scheme.to_ascii_lowercase(), rest),
+        _ => ("http".to_owned(), arguments.url.as_str()),
+    };
+    ensure!(
+        scheme == "http" || scheme == "https",
+        "the URL must start with http:// or https://, as in http://localhost/api/users"
+    );
+
+    let mut transaction = Transaction::default();
+    // The head goes through the real parser, so that it is normalised or refused as a real one.
+    let head = arguments.head(rest)?;
+    let limits = HeadLimits {
+        bytes: system.limits.max_head_bytes,
+        fields: system.limits.max_headers,
+    };
+    HeadParser::default()
+        .request(
+            head.as_bytes(),
+            limits,
+            &config.names,
+            &mut transaction.request,
+        )
+        .map_err(|error| {
+            anyhow::anyhow!(
+                "the gateway would refuse this request with {}: {error}",
+                error.status()
+            )
+        })?;
+    transaction.peer.remote = SocketAddr::new(arguments.remote_addr, 0);
+    transaction.peer.server_port = system.listener.port;
+    transaction.peer.tls = scheme == "https";
+    let body = &mut transaction.request_body;
+    body.bytes = arguments.body.clone().unwrap_or_default().into_bytes();
+    body.state = if body.bytes.len() > system.limits.max_inspected_body_bytes {
+        Inspection::TooLarge
+    } else {
+        Inspection::Whole
+    };
+    print(explain(&config, &mut transaction, SystemTime::now()))
+}
+
+impl Arguments {
+    /// The request as curl would send it, given a URL without its scheme.
+    fn head(&self, url: &str) -> anyhow::Result<String> {
+        let url = url.split('#').next().unwrap_or_default();
+        let (host, target) = url.split_at(url.find(['/', '?']).unwrap_or(url.len()));
+        let slash = if target.starts_with('/') { "" } else { "/" };
+        let method =
+            self.method
+                .as_deref()
+                .unwrap_or(if self.body.is_some() { "POST" } else { "GET" });
+        let mut fields = Vec::new();
+        for header in &self.headers {
+            let (name, value) = header.split_once(':').with_context(|| {
+                format!("the header {header:?} has no colon: write it as 'X-Tenant: acme'")
+            })?;
+            fields.push((name, value.trim().to_owned()));
+        }
+        let mut defaults = vec![(
+            "host",
+            if host.is_empty() { "localhost" } else { host }.to_owned(),
+        )];
+        if let Some(body) = &self.body {
+            defaults.push((
+                "content-type",
+                "application/x-www-form-urlencoded".to_owned(),
+            ));
+            defaults.push(("content-length", body.len().to_string()));
+        }
+        defaults.retain(|(name, _)| {
+            !fields
+                .iter()
+                .any(|(given, _)| given.eq_ignore_ascii_case(name))
+        });
+        let mut lines = vec![format!("{method} {slash}{target} HTTP/1.1")];
+        lines.extend(
+            defaults
+                .iter()
+                .chain(&fields)
+                .map(|(name, value)| format!("{name}: {value}")),
+        );
+        if let Some(line) = lines.iter().find(|line| line.contains(['\r', '\n'])) {
+            bail!("{line:?} has a line break");
+        }
+        Ok(lines.join("\r\n") + "\r\n\r\n")
+    }
+}

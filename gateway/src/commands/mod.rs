@@ -1,0 +1,24 @@
+//! One module for each thing that the command line can ask for.
+
+pub mod check;
+pub mod counters;
+pub mod explain;
+mod fault_flags;
+pub mod proxy;
+mod proxy_config;
+pub mod schema;
+pub mod serve;
+mod table;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+pub type Outcome = anyhow::Result<ExitCode>;
+
+/// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
+pub fn print(text: impl AsRef<[u8]>) -> Outcome {
+    match io::stdout().write_all(text.as_ref()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}

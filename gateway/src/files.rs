@@ -1,0 +1,142 @@
+//! Reads the two configuration files.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use gateway_policy::system::System;
+use gateway_policy::{
+    Config, Diagnostic, LoadOptions, Loaded, MAX_FILE_BYTES, Source, load_gateway, load_system,
+};
+
+const DEFAULT_SYSTEM: &str = "config/system.yaml";
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Configuration files")]
+pub struct Paths {
+    /// Listener, limits and admin port [default: config/system.yaml, if it exists]
+    #[arg(long, global = true, value_name = "FILE")]
+    system_config: Option<PathBuf>,
+    /// Routes and policies
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        default_value = "config/gateway.yaml"
+    )]
+    pub gateway_config: PathBuf,
+}
+
+impl Paths {
+    pub fn load_system(&self) -> Loaded<System> {
+        let path = self
+            .system_config
+            .as_deref()
+            .unwrap_or(Path::new(DEFAULT_SYSTEM));
+        if self.system_config.is_none() && matches!(path.try_exists(), Ok(false)) {
+            return Loaded {
+                value: Some(System::default()),
+                diagnostics: Vec::new(),
+            };
+        }
+        load(path, "--system-config", |source| {
+            load_system(source, &environment)
+        })
+    }
+}
+
+pub fn load_routes(path: &Path, options: &LoadOptions<'_>) -> Loaded<Config> {
+    load(path, "--gateway-config", |source| {
+        load_gateway(source, options)
+    })
+}
+
+pub fn options(ebpf: bool, previous: Option<&Config>) -> LoadOptions<'_> {
+    LoadOptions {
+        env: &environment,
+        ebpf,
+        previous,
+    }
+}
+
+fn environment(name: &str) -> Option<String> {
+    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
+}
+
+/// Reads one byte past the limit at most, which is enough for the loader to refuse the file.
+pub fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?
+        .take(MAX_FILE_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn load<T>(path: &Path, flag: &str, parse: impl FnOnce(Source<'_>) -> Loaded<T>) -> Loaded<T> {
+    match read_bounded(path) {
+        Ok(bytes) => parse(Source {
+            name: &path.to_string_lossy(),
+            bytes: &bytes,
+        }),
+        Err(error) => {
+            let unreadable = Diagnostic {
+                message: format!("cannot read {}: {error}", path.display()),
+                help: Some(format!("{flag} names this file")),
+                ..Diagnostic::default()
+            };
+            Loaded {
+                value: None,
+                diagnostics: vec![unreadable],
+            }
+        }
+    }
+}
+
+/// Everything that is wrong with a configuration, warnings included.
+#[derive(Debug, Default)]
+pub struct Rejection(pub Vec<Diagnostic>);
+
+impl Rejection {
+    pub fn because(message: String) -> Self {
+        Self(vec![Diagnostic {
+            message,
+            ..Diagnostic::default()
+        }])
+    }
+
+    /// Notes the diagnostics, and passes on the value.
+    pub fn take<T>(&mut self, loaded: Loaded<T>) -> Option<T> {
+        self.0.extend(loaded.diagnostics);
+        loaded.value
+    }
+
+    pub fn take_result<T>(&mut self, outcome: Result<T, Rejection>) -> Option<T> {
+        outcome.map_err(|rejection| self.0.extend(rejection.0)).ok()
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.0.iter().any(Diagnostic::is_error)
+    }
+
+    pub fn log_as_warnings(&self) {
+        self.0
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
+    }
+}
+
+impl From<Diagnostic> for Rejection {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self(vec![diagnostic])
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines: Vec<String> = self.0.iter().map(Diagnostic::to_string).collect();
+        formatter.write_str(&lines.join("\n"))
+    }
+}
+
+impl std::error::Error for Rejection {}

@@ -1,0 +1,15 @@
+//! The `gateway` program: its command line, its supervisor and its control plane.
+//!
+//! This is a library only so that a test can run it under another allocator. It has no stable API.
+
+mod admin;
+mod cli;
+mod commands;
+mod control;
+mod files;
+mod logging;
+mod metrics;
+mod server;
+mod tls;
+
+pub use cli::main;

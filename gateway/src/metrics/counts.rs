@@ -1,0 +1,113 @@
+//! Every metric, and a flat table of their values that a successor process can take over.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Counter,
+    Gauge,
+    /// Its rows have one more label: a bucket's bound in microseconds, `inf`, or `sum`.
+    Histogram,
+}
+
+macro_rules! metrics {
+    ($($variant:ident $kind:ident $name:literal [$($label:literal),*] $help:literal;)*) => {
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub enum Metric { $($variant),* }
+
+        impl Metric {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// A counter's name gets `_total` when it is written.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name),* }
+            }
+
+            pub fn kind(self) -> Kind {
+                match self { $(Self::$variant => Kind::$kind),* }
+            }
+
+            pub fn labels(self) -> &'static [&'static str] {
+                match self { $(Self::$variant => &[$($label),*]),* }
+            }
+
+            pub fn help(self) -> &'static str {
+                match self { $(Self::$variant => $help),* }
+            }
+        }
+    };
+}
+
+metrics! {
+    Injected Counter "gateway_faults_injected" ["route", "fault"] "Faults injected.";
+    Eligible Counter "gateway_faults_eligible" ["route", "fault"] "Requests that matched a fault's vars.";
+    Skipped Counter "gateway_faults_skipped" ["route", "fault", "reason"] "Faults held back by max_active or by a halt.";
+    Active Gauge "gateway_faults_active" ["route"] "Requests that a fault is holding or slowing now.";
+    PacketsDropped Counter "gateway_packets_dropped" ["route"] "Packets dropped by packet_loss.";
+    Duration Histogram "gateway_request_duration_seconds" ["route"] "Time from a request's head to the end of its answer.";
+    Requests Counter "gateway_requests" ["route", "method", "status"] "Requests, by the status of their answer.";
+    RequestErrors Counter "gateway_request_errors" ["route", "error_code"] "Node errors, handled and injected ones too.";
+    NodeExecutions Counter "gateway_node_executions" ["policy", "node_id", "node_type"] "Requests that entered a node.";
+    NodeErrors Counter "gateway_node_errors" ["policy", "node_id", "error_code"] "Requests that left a node by its error port.";
+    EbpfLoaded Gauge "gateway_ebpf_loaded" [] "Whether injections are counted through eBPF.";
+    Connections Gauge "gateway_connections_active" [] "Open client connections.";
+    Reloads Counter "gateway_config_reloads" ["result"] "Attempts to load the configuration again.";
+    LogLinesDropped Counter "gateway_log_lines_dropped" [] "Log lines dropped because their reader was too slow.";
+}
+
+/// Values by metric name, then by label values. Names, and not positions, let releases differ.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<Row>", into = "Vec<Row>")]
+pub struct Counts(BTreeMap<String, BTreeMap<Vec<String>, u64>>);
+
+type Row = (String, Vec<String>, u64);
+
+impl Counts {
+    pub fn add(&mut self, metric: Metric, labels: &[&str], value: u64) {
+        let series = self.0.entry(metric.name().to_owned()).or_default();
+        *series
+            .entry(labels.iter().map(|&label| label.to_owned()).collect())
+            .or_default() += value;
+    }
+
+    /// Leaves out a zero, so that a scrape lists only what has happened.
+    pub fn add_some(&mut self, metric: Metric, labels: &[&str], value: u64) {
+        if value > 0 {
+            self.add(metric, labels, value);
+        }
+    }
+
+    pub fn rows(&self, metric: Metric) -> impl Iterator<Item = (Vec<&str>, u64)> {
+        let series = self.0.get(metric.name()).into_iter().flatten();
+        series.map(|(labels, &value)| (labels.iter().map(String::as_str).collect(), value))
+    }
+
+    pub fn retain(&mut self, metric: Metric, keep: impl Fn(&[String]) -> bool) {
+        if let Some(series) = self.0.get_mut(metric.name()) {
+            series.retain(|labels, _| keep(labels));
+        }
+    }
+}
+
+impl From<Vec<Row>> for Counts {
+    fn from(rows: Vec<Row>) -> Self {
+        let mut counts = Self::default();
+        for (name, labels, value) in rows {
+            counts.0.entry(name).or_default().insert(labels, value);
+        }
+        counts
+    }
+}
+
+impl From<Counts> for Vec<Row> {
+    fn from(counts: Counts) -> Self {
+        let rows_of = |(name, series): (String, BTreeMap<Vec<String>, u64>)| {
+            series
+                .into_iter()
+                .map(move |(labels, value)| (name.clone(), labels, value))
+        };
+        counts.0.into_iter().flat_map(rows_of).collect()
+    }
+}

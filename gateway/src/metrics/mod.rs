@@ -1,0 +1,9 @@
+//! Counters: who owns them, how they outlast reloads and upgrades, and their Prometheus text.
+
+mod counts;
+mod ledger;
+mod text;
+
+pub use counts::{Counts, Metric};
+pub use ledger::Ledger;
+pub use text::{CONTENT_TYPE, encode};

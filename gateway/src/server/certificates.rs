@@ -1,0 +1,64 @@
+use std::sync::Arc;
+
+use gateway_policy::system::{System, Tls};
+use rustls::ServerConfig;
+use tokio::sync::watch;
+
+use crate::control::Stamp;
+use crate::files::Rejection;
+use crate::tls;
+
+/// The certificates of one port, as they were read.
+pub struct Certificates {
+    settings: Tls,
+    offers_http2: bool,
+    stamp: Stamp,
+    config: Arc<ServerConfig>,
+}
+
+impl Certificates {
+    /// Those of the listener, and those of the admin port.
+    pub fn read_both(system: &System, rejection: &mut Rejection) -> [Option<Self>; 2] {
+        let admin = system.admin.as_ref().and_then(|admin| admin.tls.as_ref());
+        [(system.tls.as_ref(), system.http2.enabled), (admin, false)].map(
+            |(settings, offers_http2)| {
+                let settings = settings?.clone();
+                let stamp = Stamp::of(&tls::files_of(&settings));
+                let config = rejection.take_result(tls::server_config(&settings, offers_http2))?;
+                Some(Self {
+                    settings,
+                    offers_http2,
+                    stamp,
+                    config,
+                })
+            },
+        )
+    }
+
+    /// Reads them again whenever their files change. A broken set leaves the last good one.
+    pub fn keep_fresh(self) -> watch::Receiver<Arc<ServerConfig>> {
+        let Self {
+            settings,
+            offers_http2,
+            mut stamp,
+            config,
+        } = self;
+        let (sender, receiver) = watch::channel(config);
+        tokio::spawn(async move {
+            let files = tls::files_of(&settings);
+            loop {
+                stamp = stamp.changed(&files).await;
+                match tls::server_config(&settings, offers_http2) {
+                    Ok(config) => {
+                        sender.send_replace(config);
+                        tracing::info!(certificate = %settings.cert_path.path.display(), "reloaded the certificates");
+                    }
+                    Err(errors) => {
+                        tracing::error!(%errors, "the new certificates are refused; the old ones stay in use")
+                    }
+                }
+            }
+        });
+        receiver
+    }
+}

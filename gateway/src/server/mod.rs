@@ -1,0 +1,274 @@
+//! The supervisor: starts the workers and the control plane, and ends them without loss.
+
+mod certificates;
+mod ebpf;
+mod handover;
+mod resources;
+mod sockets;
+mod upgrade;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
+
+use anyhow::Context;
+pub use certificates::Certificates;
+use gateway_policy::system::System;
+use gateway_policy::{Document, load_document};
+use gateway_proxy::{Command, RouteStats, Shared, WorkerHandle};
+use handover::{Channel, Message};
+use resources::Descriptors;
+use sockets::Sockets;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+
+use crate::admin::AdminServer;
+use crate::control::{Control, Initial, Origins, Stamp};
+use crate::files::{self, Rejection};
+use crate::metrics::Ledger;
+
+/// The pinned map is promised to be at most a second old.
+const HOUSEKEEPING: Duration = Duration::from_millis(500);
+const DRAIN_CHECK: Duration = Duration::from_millis(10);
+
+/// Where routes and policies come from.
+pub enum Routes {
+    File(PathBuf),
+    Given(Document),
+}
+
+impl Routes {
+    /// Compiles them, and reads the files that they name. It does not touch the network.
+    pub fn load(self, has_ebpf: bool, rejection: &mut Rejection) -> Option<Initial> {
+        let options = files::options(has_ebpf, None);
+        let (loaded, file) = match self {
+            Self::File(path) => {
+                let stamp = Stamp::of(std::slice::from_ref(&path));
+                (files::load_routes(&path, &options), Some((path, stamp)))
+            }
+            Self::Given(document) => (load_document(&document, &options), None),
+        };
+        let (config, mut origins) = (rejection.take(loaded)?, Origins::default());
+        let endpoints = rejection.take_result(origins.bind(&config))?;
+        Some(Initial {
+            config,
+            origins,
+            endpoints,
+            file,
+        })
+    }
+}
+
+pub struct Server {
+    pub control: Arc<Control>,
+    pub address: SocketAddr,
+    sockets: Sockets,
+    admin: Option<AdminServer>,
+    /// Ends when the process that this one replaced has.
+    predecessor: Option<JoinHandle<()>>,
+}
+
+/// The process that has taken over.
+pub struct Successor(Channel);
+
+/// Runs `work` on the control plane's runtime, which has one thread.
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(work);
+    // A name look-up that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+impl Server {
+    /// `rejection` has the warnings so far. No port is bound until every file has loaded.
+    pub async fn start(
+        system: System,
+        routes: Routes,
+        mut rejection: Rejection,
+    ) -> anyhow::Result<Self> {
+        let workers = resources::worker_count(&system);
+        let descriptors = Descriptors::share_out(&system, workers)?;
+        let (mut predecessor, inherited) = handover::meet_predecessor()?.unzip();
+        let counters = ebpf::load_counters(system.ebpf.mode, workers)?;
+        let [certificates, admin_certificates] = Certificates::read_both(&system, &mut rejection);
+        let initial = routes.load(counters.is_ebpf(), &mut rejection);
+        let Some(initial) = initial.filter(|_| !rejection.has_errors()) else {
+            return Err(rejection.into());
+        };
+        rejection.log_as_warnings();
+
+        let sockets = inherited.unwrap_or_default().complete(&system, workers)?;
+        let address = sockets.address()?;
+        let shared = Arc::new(Shared {
+            system,
+            port: address.port(),
+            max_clients: descriptors.clients,
+            max_upstreams_per_worker: descriptors.upstreams_per_worker,
+            packet_filter: ebpf::packet_filter(&counters),
+            unrouted: RouteStats::new(String::new(), workers, Vec::new()),
+            clients: AtomicUsize::new(0),
+        });
+        let control = Control::new(shared.clone(), Ledger::new(counters, workers), initial).await?;
+        if let Some(predecessor) = &mut predecessor {
+            upgrade::take_over(&control, predecessor).await?;
+        }
+        ebpf::pin(&control, &shared.system.ebpf).await?;
+        let driver = start_workers(&control, &sockets, workers, certificates)?;
+        tokio::spawn(control.clone().watch_file());
+        tokio::spawn(keep_house(control.clone()));
+        let admin = match (&shared.system.admin, &sockets.admin) {
+            (Some(admin), Some(listener)) => Some(AdminServer::start(
+                listener.try_clone()?,
+                admin,
+                admin_certificates.map(Certificates::keep_fresh),
+                control.clone(),
+            )?),
+            _ => None,
+        };
+        let admin_address = sockets
+            .admin
+            .as_ref()
+            .map(std::net::TcpListener::local_addr)
+            .transpose()?
+            .map(tracing::field::display);
+        tracing::info!(%address, admin = admin_address, workers, driver, ebpf = control.has_ebpf, pid = std::process::id(), "serving");
+        // Before the predecessor may exit, so that systemd never takes that for the service's end.
+        let _ = sd_notify::notify(
+            false,
+            &[
+                sd_notify::NotifyState::MainPid(std::process::id()),
+                sd_notify::NotifyState::Ready,
+            ],
+        );
+        if let Some(predecessor) = &mut predecessor {
+            predecessor.send(&Message::Serving).await?;
+        }
+        let predecessor =
+            predecessor.map(|channel| tokio::spawn(upgrade::follow(control.clone(), channel)));
+        Ok(Self {
+            control,
+            address,
+            sockets,
+            admin,
+            predecessor,
+        })
+    }
+
+    pub async fn upgrade(&self) -> anyhow::Result<Successor> {
+        upgrade::hand_over(&self.control, &self.sockets)
+            .await
+            .map(Successor)
+    }
+
+    /// Returns only if a worker has ended, which would leave its clients waiting for ever.
+    pub async fn failure(&self) -> anyhow::Error {
+        while !self.control.workers.any_ended() {
+            sleep(HOUSEKEEPING).await;
+        }
+        anyhow::anyhow!("a worker has ended unexpectedly")
+    }
+
+    /// Stops accepting, and waits for the requests in flight or for the shutdown timeout.
+    pub async fn drain(self, mut successor: Option<Successor>) {
+        let Self {
+            control,
+            sockets,
+            mut admin,
+            predecessor,
+            ..
+        } = self;
+        drop(sockets);
+        // Without a successor the admin port stays, to tell a load balancer that this is the end.
+        let admin_stopped = admin
+            .take_if(|_| successor.is_some())
+            .map(AdminServer::stop);
+        control.drain().await;
+        let deadline = Instant::now() + control.shared.system.timeouts.shutdown;
+        let mut next_report = Instant::now();
+        // The last counts of an earlier process can only reach the next one through this.
+        let relays = || predecessor.as_ref().is_some_and(|task| !task.is_finished());
+        while !control.workers.all_ended() || relays() {
+            if Instant::now() >= deadline {
+                tracing::warn!(
+                    "timeouts.shutdown_timeout_seconds has passed; closing the connections that remain"
+                );
+                break;
+            }
+            if let (Some(Successor(channel)), true) =
+                (&mut successor, Instant::now() >= next_report)
+            {
+                upgrade::report_counts(&control, channel).await;
+                next_report = Instant::now() + HOUSEKEEPING;
+            }
+            sleep(DRAIN_CHECK).await;
+        }
+        match &mut successor {
+            Some(Successor(channel)) => upgrade::report_counts(&control, channel).await,
+            None => control.keep_house().await,
+        }
+        if let Some(stopped) = admin_stopped {
+            stopped.await;
+        }
+    }
+}
+
+/// Returns the name of their driver.
+fn start_workers(
+    control: &Arc<Control>,
+    sockets: &Sockets,
+    workers: usize,
+    certificates: Option<Certificates>,
+) -> anyhow::Result<&'static str> {
+    let cpus = if control.shared.system.runtime.pin_cpus {
+        resources::allowed_cpus()?
+    } else {
+        Vec::new()
+    };
+    let certificates = certificates.map(Certificates::keep_fresh);
+    let start = |index| {
+        let (cpu, tls) = (
+            cpus.iter().copied().cycle().nth(index),
+            certificates
+                .as_ref()
+                .map(|current| current.borrow().clone()),
+        );
+        WorkerHandle::start(
+            index,
+            cpu,
+            control.shared.clone(),
+            control.snapshot(),
+            tls,
+            sockets.share_of(index, workers)?,
+        )
+    };
+    let handles: Vec<WorkerHandle> = (0..workers)
+        .map(start)
+        .collect::<Result<_, _>>()
+        .context("cannot start a worker")?;
+    let driver = handles[0].driver;
+    control.workers.set(handles);
+    if let (Some(mut certificates), control) = (certificates, control.clone()) {
+        tokio::spawn(async move {
+            while certificates.changed().await.is_ok() {
+                let renewed = certificates.borrow_and_update().clone();
+                control
+                    .workers
+                    .command(Command::UseCertificates(renewed))
+                    .await;
+            }
+        });
+    }
+    Ok(driver)
+}
+
+async fn keep_house(control: Arc<Control>) {
+    loop {
+        sleep(HOUSEKEEPING).await;
+        control.keep_house().await;
+    }
+}

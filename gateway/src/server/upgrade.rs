@@ -1,0 +1,95 @@
+//! Both sides of an upgrade. `handover` has the order of their steps.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use tokio::process::Child;
+use tokio::time::timeout;
+
+use super::handover::{self, Channel, Message, State};
+use super::sockets::Sockets;
+use crate::control::Control;
+
+const PREPARE_LIMIT: Duration = Duration::from_secs(60);
+/// Admin writes wait through this step, so it is short.
+const SWITCH_LIMIT: Duration = Duration::from_secs(10);
+
+/// A successor that is killed when dropped, unless it has taken over.
+struct Candidate(Option<Child>);
+
+impl Drop for Candidate {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.0 {
+            let _ = child.start_kill();
+        }
+    }
+}
+
+/// Returns once a successor serves. After an error this process is as it was.
+pub async fn hand_over(control: &Arc<Control>, sockets: &Sockets) -> anyhow::Result<Channel> {
+    let (child, mut channel) = handover::start_successor()?;
+    let pid = child.id();
+    let mut candidate = Candidate(Some(child));
+    let prepare = async {
+        channel.send_sockets(sockets).await?;
+        ensure!(
+            matches!(channel.receive().await?, Message::Prepared),
+            "the new process spoke out of turn"
+        );
+        Ok(())
+    };
+    timeout(PREPARE_LIMIT, prepare)
+        .await
+        .context("the new process took too long to start")??;
+
+    let Ok(mut writer) = control.writer().await else {
+        bail!("this process has already been replaced");
+    };
+    let switch = async {
+        channel
+            .send(&Message::State(State {
+                counts: control.counts().await?,
+            }))
+            .await?;
+        ensure!(
+            matches!(channel.receive().await?, Message::Serving),
+            "the new process spoke out of turn"
+        );
+        Ok(())
+    };
+    timeout(SWITCH_LIMIT, switch)
+        .await
+        .context("the new process took too long to serve")??;
+    (writer.replaced, candidate.0) = (true, None);
+    tracing::info!(pid, "the new process serves; this one drains");
+    Ok(channel)
+}
+
+/// Asks the predecessor for its state, and takes it on.
+pub async fn take_over(control: &Arc<Control>, predecessor: &mut Channel) -> anyhow::Result<()> {
+    predecessor.send(&Message::Prepared).await?;
+    let Message::State(State { counts }) = predecessor.receive().await? else {
+        bail!("the old process spoke out of turn");
+    };
+    control
+        .with_ledger(|ledger, _| ledger.inherit(counts))
+        .await;
+    Ok(())
+}
+
+/// Takes on the predecessor's counts until it has ended.
+pub async fn follow(control: Arc<Control>, mut predecessor: Channel) {
+    while let Ok(Message::Counts(counts)) = predecessor.receive().await {
+        control
+            .with_ledger(|ledger, _| ledger.inherit(counts))
+            .await;
+    }
+}
+
+pub async fn report_counts(control: &Arc<Control>, successor: &mut Channel) {
+    if let Ok(counts) = control.counts().await {
+        // A successor that has ended has no use for them.
+        let _ = timeout(SWITCH_LIMIT, successor.send(&Message::Counts(counts))).await;
+    }
+}
