@@ -1,0 +1,177 @@
+//! A running gateway.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::time::Duration;
+use std::{fs, thread};
+
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid,
+};
+use serde_json::Value;
+
+use crate::environment::process_status;
+use crate::wait::poll;
+use crate::{Log, Message, Setup, Wire, eventually, ms};
+
+const SERVING: &str = r#""message":"serving""#;
+const PANIC: &str = "a bug ended one task";
+
+/// The leader of a process group, which is killed when this is dropped.
+pub(crate) struct Process(Child);
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        Self(command.process_group(0).spawn().unwrap())
+    }
+
+    /// Leaves it unreaped, so that the group's id cannot pass to a stranger before the drop.
+    fn exit_code(&self) -> Option<i32> {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let status = waitid(WaitId::Pid(Pid::from_child(&self.0)), options).unwrap()?;
+        Some(
+            status
+                .exit_status()
+                .unwrap_or_else(|| panic!("a signal ended it: {status:?}")),
+        )
+    }
+
+    pub fn wait(&self) -> i32 {
+        poll(|| self.exit_code()).expect("the process did not exit")
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
+        let _ = self.0.wait();
+    }
+}
+
+/// Dropping it kills it and its successors. It fails the test if it logged a panic, and shows the
+/// end of its log if the test failed.
+pub struct Gateway {
+    process: Process,
+    pub address: SocketAddr,
+    pub admin_address: Option<SocketAddr>,
+    pub log: Log,
+    pub setup: Setup,
+}
+
+impl Gateway {
+    pub(crate) fn adopt(setup: Setup, mut process: Process) -> Self {
+        let log = Log::follow(process.0.stderr.take().unwrap());
+        poll(|| {
+            (!log.lines_with(SERVING).is_empty() || process.exit_code().is_some()).then_some(())
+        });
+        let Some(serving) = log.events_with(SERVING).pop() else {
+            thread::sleep(ms(100));
+            panic!(
+                "the gateway did not start:\n{}",
+                log.lines_with("").join("\n")
+            );
+        };
+        if let Some(driver @ ("io_uring" | "epoll")) = setup.system["runtime"]["driver"].as_str() {
+            assert_eq!(serving["driver"], driver);
+        }
+        let address = |key: &str| serving[key].as_str().map(|text| text.parse().unwrap());
+        Self {
+            process,
+            address: address("address").unwrap(),
+            admin_address: address("admin"),
+            log,
+            setup,
+        }
+    }
+
+    pub fn connect(&self) -> Wire {
+        Wire::connect(self.address)
+    }
+
+    /// On a connection of its own.
+    #[track_caller]
+    pub fn get(&self, target: &str) -> Message {
+        self.connect().get(target)
+    }
+
+    /// On a connection of its own.
+    #[track_caller]
+    pub fn ask(&self, request: impl AsRef<[u8]>) -> Message {
+        self.connect().ask(request)
+    }
+
+    /// Replaces `gateway.yaml`, and returns once every worker has it.
+    #[track_caller]
+    pub fn reload(&self, routes: impl Display) {
+        self.setup.write("config/gateway.yaml", routes);
+        let answer = self.admin("POST /api/config/reload");
+        assert_eq!(answer.status(), 200, "{answer:?}");
+    }
+
+    fn generations(&self) -> Vec<Value> {
+        self.log.events_with(SERVING)
+    }
+
+    /// Of the newest process.
+    pub fn pid(&self) -> i32 {
+        serde_json::from_value(self.generations().pop().unwrap()["pid"].take()).unwrap()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_raw(self.pid()).unwrap(), signal).unwrap();
+    }
+
+    /// Sends SIGUSR2, and returns once the successor serves.
+    #[track_caller]
+    pub fn upgrade(&self) {
+        let before = self.generations().len();
+        self.signal(Signal::USR2);
+        eventually("a successor serves", || self.generations().len() > before);
+    }
+
+    /// Waits for the first process to exit, and returns its status.
+    pub fn exit_code(&self) -> i32 {
+        self.process.wait()
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.process.exit_code().is_some()
+    }
+
+    /// The most memory that it has had resident, in KiB.
+    pub fn peak_memory(&self) -> u64 {
+        process_status(self.pid(), "VmHWM:").parse().unwrap()
+    }
+
+    pub fn open_descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.pid()))
+            .unwrap()
+            .count()
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+        let after_name = stat.rsplit_once(") ").unwrap().1.split(' ');
+        // User and system time, in hundredths of a second.
+        ms(10
+            * after_name
+                .skip(11)
+                .take(2)
+                .map(|ticks| ticks.parse::<u64>().unwrap())
+                .sum::<u64>())
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let lines = self.log.lines_with("");
+            let last = &lines[lines.len().saturating_sub(12)..];
+            eprintln!("the gateway's log ends:\n{}", last.join("\n"));
+        } else {
+            assert_eq!(self.log.lines_with(PANIC), [""; 0]);
+        }
+    }
+}
