@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{self, check, counters, explain, proxy, schema, serve};
+use crate::commands::admin_client::AdminFlags;
+use crate::commands::{self, check, counters, experiment, explain, halt, proxy, schema, serve};
 use crate::files::{Paths, Rejection};
 
 /// An edge gateway that slows or fails a controlled slice of HTTP traffic.
@@ -27,6 +28,12 @@ enum Command {
     Check(check::Arguments),
     /// Show what a request would meet, without sending it
     Explain(explain::Arguments),
+    /// Start, watch and stop experiments on a running gateway
+    Experiment(experiment::Arguments),
+    /// Switch off every fault of a running gateway, and release the requests that it holds
+    Halt(AdminFlags),
+    /// Undo a halt
+    Resume(AdminFlags),
     /// Print the injection counts of a gateway that pins its eBPF map
     Counters(counters::Arguments),
     /// Print the JSON Schema of a configuration file, for editors
@@ -42,6 +49,9 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
         Some(Command::Proxy(arguments)) => proxy::run(*arguments),
         Some(Command::Check(arguments)) => check::run(&paths, &arguments),
         Some(Command::Explain(arguments)) => explain::run(&paths, &arguments),
+        Some(Command::Experiment(arguments)) => experiment::run(&arguments),
+        Some(Command::Halt(flags)) => halt::halt(&flags),
+        Some(Command::Resume(flags)) => halt::resume(&flags),
         Some(Command::Counters(arguments)) => counters::run(&arguments),
         Some(Command::Schema(arguments)) => schema::run(&arguments),
         Some(Command::Completions { shell }) => {

@@ -19,6 +19,11 @@ pub trait Host {
     /// The fault's `vars` matched.
     fn eligible(&mut self, _fault: FaultKind) {}
 
+    /// Asked last, of a fault that has passed its whole gate. A yes is always followed by the fault.
+    fn may_inject(&mut self) -> bool {
+        true
+    }
+
     fn injected(&mut self, _fault: FaultKind) {}
 
     fn skipped(&mut self, _fault: FaultKind, _reason: SkipReason) {}

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod config;
+mod experiment;
 mod explain;
 mod fault;
 mod graph;
@@ -24,6 +25,7 @@ mod vars;
 mod walk;
 
 pub use config::{Config, Document, LoadOptions, gateway_schema, load_document, load_gateway};
+pub use experiment::{ExperimentPlan, Phase, StopRules, load_experiment};
 pub use explain::explain;
 pub use fault::{Fault, FaultRun, FaultStep, Trial, load_fault};
 pub use graph::Policy;

@@ -156,6 +156,8 @@ pub struct Effects {
     /// Packets per million, for the next forward only.
     pub packet_loss: Option<u32>,
     pub injected: FaultSet,
+    /// A fault has answered in the origin's place.
+    pub aborted: bool,
 }
 
 /// An interruption within the response body.

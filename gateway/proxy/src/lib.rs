@@ -7,6 +7,7 @@ mod back;
 mod body;
 mod endpoint;
 mod exchange;
+mod experiment;
 mod front;
 mod net;
 mod shared;
@@ -14,10 +15,11 @@ mod stats;
 mod worker;
 
 pub use endpoint::{Endpoint, OriginTls};
+pub use experiment::{Cohort, Experiment, Observations};
 pub use net::{bind_listener, ensure_port_is_free};
-pub use shared::{BoundNode, PacketFilter, Shared, Snapshot};
+pub use shared::{BoundNode, Overlay, PacketFilter, Shared, Snapshot};
 pub use stats::{DURATION_BOUNDS, FaultSlot, NodeStats, RouteStats, RouteTotals};
-pub use worker::{Command, WorkerHandle};
+pub use worker::{Command, Setup, WorkerHandle};
 
 /// The `tracing` target of access log lines.
 pub const ACCESS_LOG: &str = "access";

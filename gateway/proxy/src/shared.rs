@@ -9,7 +9,7 @@ use gateway_policy::Config;
 use gateway_policy::system::System;
 use gateway_wire::HeadLimits;
 
-use crate::{Endpoint, NodeStats, RouteStats};
+use crate::{Endpoint, Experiment, NodeStats, RouteStats};
 
 /// Fixed for the life of the process.
 pub struct Shared {
@@ -55,4 +55,11 @@ pub struct BoundNode {
     pub stats: Arc<NodeStats>,
     /// One for each target of an upstream node.
     pub endpoints: Vec<Arc<Endpoint>>,
+}
+
+/// What is laid over the configuration while the gateway runs.
+pub struct Overlay {
+    pub halted: bool,
+    /// Oldest first.
+    pub experiments: Vec<Arc<Experiment>>,
 }

@@ -28,7 +28,7 @@ const METHODS: [&str; 9] = [
 ];
 
 #[inline]
-fn add(cell: &AtomicU64, amount: u64) {
+pub(crate) fn add(cell: &AtomicU64, amount: u64) {
     cell.store(cell.load(Relaxed).wrapping_add(amount), Relaxed);
 }
 
@@ -40,19 +40,19 @@ fn sum_into<const N: usize>(totals: &mut [u64; N], cells: &[AtomicU64; N]) {
 }
 
 /// Made on first use, so that routes without traffic cost little however many workers there are.
-struct PerWorker<T>(Box<[OnceLock<Box<T>>]>);
+pub(crate) struct PerWorker<T>(Box<[OnceLock<Box<T>>]>);
 
 impl<T: Default> PerWorker<T> {
-    fn new(workers: usize) -> Self {
+    pub fn new(workers: usize) -> Self {
         Self((0..workers).map(|_| OnceLock::new()).collect())
     }
 
     #[inline]
-    fn of(&self, worker: usize) -> &T {
+    pub fn of(&self, worker: usize) -> &T {
         self.0[worker].get_or_init(Box::default)
     }
 
-    fn used(&self) -> impl Iterator<Item = &T> {
+    pub fn used(&self) -> impl Iterator<Item = &T> {
         self.0.iter().filter_map(OnceLock::get).map(Box::as_ref)
     }
 }

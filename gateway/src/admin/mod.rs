@@ -1,6 +1,7 @@
 //! The admin server: probes, metrics and the API.
 
 mod config;
+mod experiments;
 mod guard;
 mod reply;
 mod serve;
@@ -32,6 +33,7 @@ fn router(control: Arc<Control>, admin: &Admin) -> Router {
         .route("/api/status", get(describe))
         .route("/api/plugins", get(plugins))
         .merge(config::routes())
+        .merge(experiments::routes())
         .fallback(async || Failure::not_found())
         .method_not_allowed_fallback(async || {
             Failure::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed")

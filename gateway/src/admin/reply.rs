@@ -51,6 +51,7 @@ impl From<ChangeError> for Failure {
     fn from(error: ChangeError) -> Self {
         match error {
             ChangeError::Invalid(rejection) => Self::rejected(StatusCode::BAD_REQUEST, &rejection),
+            ChangeError::Failed(cause) => Self::internal(cause),
             ChangeError::NotFound => Self::not_found(),
             ChangeError::Conflict(cause) => Self::new(StatusCode::CONFLICT, cause),
             ChangeError::Unavailable(cause) => Self::new(StatusCode::SERVICE_UNAVAILABLE, cause),

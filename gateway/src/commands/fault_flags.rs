@@ -116,7 +116,8 @@ impl FaultFlags {
     }
 }
 
-fn given<const N: usize>(keys: [(&str, Value); N]) -> impl Iterator<Item = (String, Value)> {
+/// The keys whose value is not null.
+pub fn given<const N: usize>(keys: [(&str, Value); N]) -> impl Iterator<Item = (String, Value)> {
     keys.into_iter()
         .filter(|(_, value)| !value.is_null())
         .map(|(key, value)| (key.to_owned(), value))

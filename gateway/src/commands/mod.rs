@@ -1,9 +1,12 @@
 //! One module for each thing that the command line can ask for.
 
+pub mod admin_client;
 pub mod check;
 pub mod counters;
+pub mod experiment;
 pub mod explain;
 mod fault_flags;
+pub mod halt;
 pub mod proxy;
 mod proxy_config;
 pub mod schema;

@@ -16,13 +16,15 @@ pub use origins::{Endpoints, Origins};
 pub use watch::Stamp;
 use workers::Workers;
 
+use crate::experiments::Board;
 use crate::files::{self, Rejection};
-use crate::metrics::{Counts, Ledger};
+use crate::metrics::{Counts, Ledger, Metric};
 
 pub struct Control {
     pub shared: Arc<Shared>,
     pub workers: Workers,
     pub has_ebpf: bool,
+    pub board: tokio::sync::Mutex<Board>,
     /// The file of routes and policies, if they come from one.
     file: Option<PathBuf>,
     ledger: Mutex<Ledger>,
@@ -56,6 +58,13 @@ pub enum ChangeError {
     NotFound,
     Conflict(String),
     Unavailable(String),
+    Failed(String),
+}
+
+impl ChangeError {
+    pub fn replaced() -> Self {
+        Self::Unavailable("an upgrade has replaced this process; try again".into())
+    }
 }
 
 impl From<Rejection> for ChangeError {
@@ -79,6 +88,7 @@ impl Control {
     pub async fn new(
         shared: Arc<Shared>,
         mut ledger: Ledger,
+        board: Board,
         initial: Initial,
     ) -> Result<Arc<Self>, Rejection> {
         let Initial {
@@ -93,6 +103,7 @@ impl Control {
         Ok(Arc::new(Self {
             shared,
             workers: Workers::default(),
+            board: tokio::sync::Mutex::new(board),
             has_ebpf: ledger.has_ebpf(),
             file,
             ledger: Mutex::new(ledger),
@@ -122,10 +133,16 @@ impl Control {
     }
 
     pub async fn counts(self: &Arc<Self>) -> Result<Counts, gateway_counters::Error> {
-        self.with_ledger(|ledger, control| {
+        let collect = |ledger: &mut Ledger, control: &Self| {
             ledger.collect(&control.shared, &control.snapshot().config)
-        })
-        .await
+        };
+        let mut counts = self.with_ledger(collect).await?;
+        let board = self.board.lock().await;
+        counts.add(Metric::Halted, &[], board.halt.is_some().into());
+        board
+            .running()
+            .for_each(|experiment| counts.add(Metric::Experiments, &[&experiment.plan.route], 1));
+        Ok(counts)
     }
 
     pub fn is_draining(&self) -> bool {
@@ -140,9 +157,7 @@ impl Control {
     pub async fn writer(&self) -> Result<tokio::sync::MutexGuard<'_, Writer>, ChangeError> {
         let writer = self.writer.lock().await;
         match writer.replaced {
-            true => Err(ChangeError::Unavailable(
-                "an upgrade has replaced this process; try again".into(),
-            )),
+            true => Err(ChangeError::replaced()),
             false => Ok(writer),
         }
     }

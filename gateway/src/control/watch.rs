@@ -11,7 +11,10 @@ const INTERVAL: Duration = Duration::from_millis(150);
 
 /// The state of some files. It differs after any write to one, or any replacement.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Stamp(Vec<Option<(u64, u64, u64, i64, i64)>>);
+pub struct Stamp(Vec<Option<FileStamp>>);
+
+/// Device, inode, size, and the time of the last write.
+type FileStamp = (u64, u64, u64, i64, i64);
 
 impl Stamp {
     pub fn of(paths: &[PathBuf]) -> Self {

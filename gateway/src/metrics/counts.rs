@@ -52,6 +52,8 @@ metrics! {
     NodeExecutions Counter "gateway_node_executions" ["policy", "node_id", "node_type"] "Requests that entered a node.";
     NodeErrors Counter "gateway_node_errors" ["policy", "node_id", "error_code"] "Requests that left a node by its error port.";
     EbpfLoaded Gauge "gateway_ebpf_loaded" [] "Whether injections are counted through eBPF.";
+    Halted Gauge "gateway_halted" [] "Whether the halt switch is on.";
+    Experiments Gauge "gateway_experiments_running" ["route"] "Experiments that are running.";
     Connections Gauge "gateway_connections_active" [] "Open client connections.";
     Reloads Counter "gateway_config_reloads" ["result"] "Attempts to load the configuration again.";
     LogLinesDropped Counter "gateway_log_lines_dropped" [] "Log lines dropped because their reader was too slow.";

@@ -72,7 +72,7 @@ impl Scrape {
             .chain([f64::MAX])
             .map(|bound| (bound, 0))
             .collect();
-        let mut routes: BTreeMap<&str, (u64, Vec<(f64, u64)>)> = BTreeMap::new();
+        let mut routes = BTreeMap::new();
         for (labels, value) in self.0.rows(Metric::Duration) {
             let [route, bucket] = labels[..] else {
                 continue;

@@ -27,6 +27,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::process::{Child, Command};
 
 use super::sockets::Sockets;
+use crate::experiments::{Bequest, Facts};
 use crate::metrics::Counts;
 
 /// Set for a successor. Its value is the version of this conversation.
@@ -42,12 +43,13 @@ pub enum Message {
     Prepared,
     State(State),
     Serving,
-    Counts(Counts),
+    Counts(Counts, Vec<Facts>),
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct State {
     pub counts: Counts,
+    pub board: Bequest,
 }
 
 pub struct Channel(BufReader<tokio::net::UnixStream>);

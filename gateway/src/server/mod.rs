@@ -17,7 +17,7 @@ use anyhow::Context;
 pub use certificates::Certificates;
 use gateway_policy::system::System;
 use gateway_policy::{Document, load_document};
-use gateway_proxy::{Command, RouteStats, Shared, WorkerHandle};
+use gateway_proxy::{Command, RouteStats, Setup, Shared, WorkerHandle};
 use handover::{Channel, Message};
 use resources::Descriptors;
 use sockets::Sockets;
@@ -26,6 +26,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::admin::AdminServer;
 use crate::control::{Control, Initial, Origins, Stamp};
+use crate::experiments;
 use crate::files::{self, Rejection};
 use crate::metrics::Ledger;
 
@@ -102,6 +103,7 @@ impl Server {
         };
         rejection.log_as_warnings();
 
+        let board = experiments::restore(&system, workers)?;
         let sockets = inherited.unwrap_or_default().complete(&system, workers)?;
         let address = sockets.address()?;
         let shared = Arc::new(Shared {
@@ -113,12 +115,19 @@ impl Server {
             unrouted: RouteStats::new(String::new(), workers, Vec::new()),
             clients: AtomicUsize::new(0),
         });
-        let control = Control::new(shared.clone(), Ledger::new(counters, workers), initial).await?;
+        let control = Control::new(
+            shared.clone(),
+            Ledger::new(counters, workers),
+            board,
+            initial,
+        )
+        .await?;
         if let Some(predecessor) = &mut predecessor {
             upgrade::take_over(&control, predecessor).await?;
         }
         ebpf::pin(&control, &shared.system.ebpf).await?;
-        let driver = start_workers(&control, &sockets, workers, certificates)?;
+        let driver = start_workers(&control, &sockets, workers, certificates).await?;
+        tokio::spawn(control.clone().supervise_experiments());
         tokio::spawn(control.clone().watch_file());
         tokio::spawn(keep_house(control.clone()));
         let admin = match (&shared.system.admin, &sockets.admin) {
@@ -218,7 +227,7 @@ impl Server {
 }
 
 /// Returns the name of their driver.
-fn start_workers(
+async fn start_workers(
     control: &Arc<Control>,
     sockets: &Sockets,
     workers: usize,
@@ -230,21 +239,17 @@ fn start_workers(
         Vec::new()
     };
     let certificates = certificates.map(Certificates::keep_fresh);
+    let setup = Setup {
+        shared: control.shared.clone(),
+        snapshot: control.snapshot(),
+        overlay: control.board.lock().await.overlay(),
+        tls: certificates
+            .as_ref()
+            .map(|current| current.borrow().clone()),
+    };
     let start = |index| {
-        let (cpu, tls) = (
-            cpus.iter().copied().cycle().nth(index),
-            certificates
-                .as_ref()
-                .map(|current| current.borrow().clone()),
-        );
-        WorkerHandle::start(
-            index,
-            cpu,
-            control.shared.clone(),
-            control.snapshot(),
-            tls,
-            sockets.share_of(index, workers)?,
-        )
+        let cpu = cpus.iter().copied().cycle().nth(index);
+        WorkerHandle::start(index, cpu, setup.clone(), sockets.share_of(index, workers)?)
     };
     let handles: Vec<WorkerHandle> = (0..workers)
         .map(start)

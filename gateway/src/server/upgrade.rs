@@ -43,24 +43,32 @@ pub async fn hand_over(control: &Arc<Control>, sockets: &Sockets) -> anyhow::Res
         .await
         .context("the new process took too long to start")??;
 
-    let Ok(mut writer) = control.writer().await else {
+    let counts = control.counts().await?;
+    let (Ok(mut writer), Ok(mut board)) = (control.writer().await, control.open_board().await)
+    else {
         bail!("this process has already been replaced");
     };
+    let state = Message::State(State {
+        counts,
+        board: board.bequeath(),
+    });
     let switch = async {
-        channel
-            .send(&Message::State(State {
-                counts: control.counts().await?,
-            }))
-            .await?;
+        channel.send(&state).await?;
         ensure!(
             matches!(channel.receive().await?, Message::Serving),
             "the new process spoke out of turn"
         );
         Ok(())
     };
-    timeout(SWITCH_LIMIT, switch)
+    let switched = timeout(SWITCH_LIMIT, switch)
         .await
-        .context("the new process took too long to serve")??;
+        .context("the new process took too long to serve")
+        .flatten();
+    if let (Err(_), Message::State(state)) = (&switched, &state) {
+        board.take_back(&state.board);
+    }
+    switched?;
+    board.retire();
     (writer.replaced, candidate.0) = (true, None);
     tracing::info!(pid, "the new process serves; this one drains");
     Ok(channel)
@@ -69,18 +77,20 @@ pub async fn hand_over(control: &Arc<Control>, sockets: &Sockets) -> anyhow::Res
 /// Asks the predecessor for its state, and takes it on.
 pub async fn take_over(control: &Arc<Control>, predecessor: &mut Channel) -> anyhow::Result<()> {
     predecessor.send(&Message::Prepared).await?;
-    let Message::State(State { counts }) = predecessor.receive().await? else {
+    let Message::State(State { counts, board }) = predecessor.receive().await? else {
         bail!("the old process spoke out of turn");
     };
     control
         .with_ledger(|ledger, _| ledger.inherit(counts))
         .await;
+    control.board.lock().await.inherit(board, control.has_ebpf);
     Ok(())
 }
 
 /// Takes on the predecessor's counts until it has ended.
 pub async fn follow(control: Arc<Control>, mut predecessor: Channel) {
-    while let Ok(Message::Counts(counts)) = predecessor.receive().await {
+    while let Ok(Message::Counts(counts, experiments)) = predecessor.receive().await {
+        control.board.lock().await.catch_up(experiments);
         control
             .with_ledger(|ledger, _| ledger.inherit(counts))
             .await;
@@ -89,7 +99,8 @@ pub async fn follow(control: Arc<Control>, mut predecessor: Channel) {
 
 pub async fn report_counts(control: &Arc<Control>, successor: &mut Channel) {
     if let Ok(counts) = control.counts().await {
+        let report = Message::Counts(counts, control.board.lock().await.facts());
         // A successor that has ended has no use for them.
-        let _ = timeout(SWITCH_LIMIT, successor.send(&Message::Counts(counts))).await;
+        let _ = timeout(SWITCH_LIMIT, successor.send(&report)).await;
     }
 }

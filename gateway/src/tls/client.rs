@@ -32,7 +32,8 @@ pub struct TlsIdentity {
 /// The TLS settings of one upstream node, with their files read.
 pub struct OriginConfigs {
     pub identity: TlsIdentity,
-    base: ClientConfig,
+    /// It offers no protocol by ALPN.
+    pub base: ClientConfig,
 }
 
 impl OriginConfigs {

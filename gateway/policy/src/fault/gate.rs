@@ -287,9 +287,14 @@ impl Gate {
         }
     }
 
-    /// Applies `max_active`: `None` if the gate is full, else the slot that it takes, if any.
+    /// `None` if the gate is full or the host's budget is spent, else the slot that it takes, if any.
     #[inline]
     pub(super) fn admit(&self, luck: Luck, host: &mut impl Host) -> Option<Option<Slot>> {
+        self.take_slot(luck, host).filter(|_| host.may_inject())
+    }
+
+    #[inline]
+    fn take_slot(&self, luck: Luck, host: &mut impl Host) -> Option<Option<Slot>> {
         let (Some(max), Some(state), false) = (self.max_active, &self.state, luck.rehearsed) else {
             return Some(None);
         };

@@ -59,7 +59,7 @@ pub struct Fault {
     packet_loss: Gated<u32>,
     /// The longest delay.
     from_headers: Gated<Duration>,
-    mark: bool,
+    pub(crate) mark: bool,
     reads_form: bool,
     /// As written, if any gate has state, to tell whether a reload changed it.
     written: Option<Value>,

@@ -193,6 +193,7 @@ impl FaultRun {
             from_headers::strip(&mut visit.transaction.request.fields);
         }
         self.stage = Stage::Done;
+        visit.transaction.effects.aborted |= self.aborted;
         Ok(if self.aborted {
             FaultStep::Aborted
         } else {

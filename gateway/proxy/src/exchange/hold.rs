@@ -5,7 +5,9 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use super::{Exchange, Front, Presence, Stop};
+use gateway_policy::InterruptMode;
+
+use super::{Ending, Exchange, Front, Presence, Stop};
 use crate::body::Sink;
 use crate::net;
 use crate::worker::{Plan, Seat, Worker};
@@ -50,7 +52,15 @@ impl<F: Front> Exchange<'_, F> {
     /// Whether whatever a fault still does to this request must end now.
     #[inline]
     pub(super) fn faults_are_lifted(&self) -> bool {
-        self.worker.is_draining()
+        self.worker.is_draining() || self.worker.is_halted() || self.outlived_its_experiment()
+    }
+
+    /// Only a hang that has ended lets the request go on.
+    pub(super) async fn interrupt(&mut self, mode: InterruptMode) -> Result<(), Stop> {
+        match mode {
+            InterruptMode::Hang(duration) => self.hold(duration).await,
+            _ => Err(Stop::End(Ending::Struck(mode))),
+        }
     }
 
     /// Waits for `duration`, or with none until the client leaves or faults are lifted.

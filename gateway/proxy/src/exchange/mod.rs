@@ -1,6 +1,7 @@
 //! One request, from its head to the end of its answer. It drives the policy's walk and does the
 //! waiting, forwarding and reading that the walk asks for, for every protocol alike.
 
+mod experiments;
 mod forward;
 mod front;
 mod hold;
@@ -112,7 +113,11 @@ impl<'a, F: Front> Exchange<'a, F> {
             .route
             .map(|route| Walk::new(&self.plan.snapshot.config, route));
         if let (Some(walk), Some(route)) = (&mut walk, self.route) {
-            match self.follow(walk, route).await {
+            let outcome = match self.experiments().is_empty() {
+                true => self.follow(walk, route).await,
+                false => Box::pin(self.follow_with_experiments(walk, route)).await,
+            };
+            match outcome {
                 Ok(()) => {}
                 Err(Stop::Refuse(refusal)) => self.refusal = Some(refusal),
                 Err(Stop::End(ending)) => {
@@ -146,6 +151,7 @@ impl<'a, F: Front> Exchange<'a, F> {
         let now = Instant::now();
         let (route, duration) = (self.route_stats(), now - self.started);
         route.cells(self.worker.index).count_duration(duration);
+        self.observe_duration(duration);
         if tally::is_logged(self.worker.shared.system.logging.access, &self.state) {
             tally::log_access(&route.name, self.client, &self.state, self.status, duration);
         }
@@ -168,10 +174,7 @@ impl<'a, F: Front> Exchange<'a, F> {
             let failure = match step {
                 Step::Respond => return Ok(()),
                 Step::Wait(duration) => self.hold(Some(duration)).await.map(|()| None)?,
-                Step::Interrupt(InterruptMode::Hang(duration)) => {
-                    self.hold(duration).await.map(|()| None)?
-                }
-                Step::Interrupt(mode) => return Err(Stop::End(Ending::Struck(mode))),
+                Step::Interrupt(mode) => self.interrupt(mode).await.map(|()| None)?,
                 Step::Forward { node, upstream } => {
                     self.forward(plan.group(config.routes[route].policy, node), upstream)
                         .await?
@@ -200,5 +203,6 @@ impl<'a, F: Front> Exchange<'a, F> {
         self.route_stats()
             .cells(self.worker.index)
             .count_request(self.state.transaction.request.method(), status);
+        self.observe_status();
     }
 }

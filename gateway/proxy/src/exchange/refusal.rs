@@ -24,12 +24,17 @@ impl Refusal {
         cause: "the body was silent for timeouts.read_seconds",
     };
 
+    pub(super) fn bad_gateway(cause: &'static str) -> Self {
+        Self { status: 502, cause }
+    }
+
     pub(super) fn prepare(self, transaction: &mut Transaction) {
         let error = match self.status {
             404 => "not_found",
             408 => "request_timeout",
             414 | 431 => "request_too_large",
             501 => "not_implemented",
+            502 => "bad_gateway",
             _ => "bad_request",
         };
         transaction.answer = Answer::Prepared;

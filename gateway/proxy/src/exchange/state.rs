@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use gateway_policy::Transaction;
 
+use super::experiments::Visit;
 use crate::Endpoint;
 use crate::back::Back;
 use crate::body::Pump;
@@ -20,6 +21,8 @@ pub struct State {
     pub(super) upload: Pump,
     pub(super) download: Pump,
     pub(super) back: Back,
+    /// One for each experiment on the route.
+    pub(super) visits: Vec<Visit>,
     /// The longest that the origin may be silent within its answer.
     pub(super) origin_timeout: Duration,
     /// The last origin tried, if the access log is on.
@@ -43,10 +46,12 @@ impl States {
             upload,
             download,
             back,
+            visits,
             upstream,
             ..
         } = &mut *state;
         back.release();
+        visits.clear();
         let held = transaction.request.fields.capacity()
             + transaction.response.fields.capacity()
             + transaction.prepared_body.capacity()

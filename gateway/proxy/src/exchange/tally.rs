@@ -39,8 +39,9 @@ impl<'a> Tally<'a> {
 }
 
 impl Host for Tally<'_> {
+    #[inline]
     fn halted(&self) -> bool {
-        false
+        self.worker.is_halted()
     }
 
     fn now(&self) -> SystemTime {

@@ -13,13 +13,23 @@ use rustls::ServerConfig;
 use super::accept::accept_clients;
 use super::{Worker, runtime};
 use crate::net::{self, Listener};
-use crate::{Shared, Snapshot};
+use crate::{Overlay, Shared, Snapshot};
 
 const DRAIN_CHECK: Duration = Duration::from_millis(10);
+
+/// What a worker starts with.
+#[derive(Clone)]
+pub struct Setup {
+    pub shared: Arc<Shared>,
+    pub snapshot: Arc<Snapshot>,
+    pub overlay: Arc<Overlay>,
+    pub tls: Option<Arc<ServerConfig>>,
+}
 
 #[derive(Clone)]
 pub enum Command {
     Publish(Arc<Snapshot>),
+    Overlay(Arc<Overlay>),
     UseCertificates(Arc<ServerConfig>),
     /// Stop accepting, let held requests go, and end once the last client is served.
     Drain,
@@ -42,9 +52,7 @@ impl WorkerHandle {
     pub fn start(
         index: usize,
         cpu: Option<usize>,
-        shared: Arc<Shared>,
-        snapshot: Arc<Snapshot>,
-        tls: Option<Arc<ServerConfig>>,
+        setup: Setup,
         listeners: Vec<TcpListener>,
     ) -> io::Result<Self> {
         let (mail, letters) = mpsc::channel();
@@ -55,12 +63,11 @@ impl WorkerHandle {
             if let Some(cpu) = cpu {
                 monoio::utils::bind_to_cpu_set([cpu])?;
             }
-            let mut runtime = runtime::build(shared.system.runtime.driver)?;
+            let mut runtime = runtime::build(setup.shared.system.runtime.driver)?;
             let driver = runtime::driver_name(&runtime);
             let served = runtime.block_on(async {
                 // Leaked, so that tasks borrow it and no request counts references to it.
-                let worker: &Worker =
-                    Box::leak(Box::new(Worker::new(index, shared, snapshot, tls)));
+                let worker: &Worker = Box::leak(Box::new(Worker::new(index, setup)));
                 let ear = monoio::net::UnixStream::from_std(ear)?;
                 start_tasks(worker, listeners)?;
                 let _ = report.send(Ok(driver));

@@ -16,13 +16,13 @@ use gateway_policy::system::Timeouts;
 use rustls::ServerConfig;
 
 pub(crate) use accept::Admission;
-pub use handle::{Command, WorkerHandle};
+pub use handle::{Command, Setup, WorkerHandle};
 pub(crate) use plan::Plan;
 pub(crate) use roster::{Roster, Seat};
 
 use crate::back::Pools;
 use crate::exchange::States;
-use crate::{Shared, Snapshot, net};
+use crate::{Overlay, Shared, Snapshot, net};
 
 const DATE_BYTES: usize = "Thu, 01 Jan 1970 00:00:00 GMT".len();
 
@@ -38,24 +38,27 @@ pub(crate) struct Worker {
     pub held: Roster,
     plan: RefCell<Rc<Plan>>,
     tls: RefCell<Option<Arc<ServerConfig>>>,
+    halted: Cell<bool>,
     draining_since: Cell<Option<Instant>>,
     date: Cell<[u8; DATE_BYTES]>,
 }
 
 impl Worker {
-    fn new(
-        index: usize,
-        shared: Arc<Shared>,
-        snapshot: Arc<Snapshot>,
-        tls: Option<Arc<ServerConfig>>,
-    ) -> Self {
+    fn new(index: usize, setup: Setup) -> Self {
+        let Setup {
+            shared,
+            snapshot,
+            overlay,
+            tls,
+        } = setup;
         let pools = Pools::new(shared.max_upstreams_per_worker);
         let worker = Self {
+            halted: Cell::new(overlay.halted),
             index,
             shared,
             local: RefCell::new(Local::new(ahash::RandomState::new().hash_one(index))),
             states: States::default(),
-            plan: RefCell::new(Rc::new(Plan::new(snapshot, &pools))),
+            plan: RefCell::new(Rc::new(Plan::new(snapshot, overlay, &pools))),
             pools,
             tasks: Roster::default(),
             held: Roster::default(),
@@ -92,6 +95,12 @@ impl Worker {
         self.draining_since().is_some()
     }
 
+    /// Unlike the rest of the overlay, this applies to requests in flight too.
+    #[inline]
+    pub fn is_halted(&self) -> bool {
+        self.halted.get()
+    }
+
     #[inline]
     pub fn date(&self) -> [u8; DATE_BYTES] {
         self.date.get()
@@ -99,8 +108,11 @@ impl Worker {
 
     fn obey(&self, command: Command) {
         match command {
-            Command::Publish(snapshot) => {
-                *self.plan.borrow_mut() = Rc::new(Plan::new(snapshot, &self.pools))
+            Command::Publish(snapshot) => self.replan(snapshot, self.plan().overlay.clone()),
+            Command::Overlay(overlay) => {
+                self.halted.set(overlay.halted);
+                self.replan(self.plan().snapshot.clone(), overlay);
+                self.held.wake_all();
             }
             Command::UseCertificates(tls) => *self.tls.borrow_mut() = Some(tls),
             Command::Drain => {
@@ -109,6 +121,10 @@ impl Worker {
                 self.held.wake_all();
             }
         }
+    }
+
+    fn replan(&self, snapshot: Arc<Snapshot>, overlay: Arc<Overlay>) {
+        *self.plan.borrow_mut() = Rc::new(Plan::new(snapshot, overlay, &self.pools));
     }
 
     /// The work that is done once a second.

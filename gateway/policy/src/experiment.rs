@@ -1,0 +1,109 @@
+//! An experiment as it is asked for: a fault, the route to lay it on, and when it must end.
+
+use crate::load::reader::At;
+use crate::load::record::{fault_object, optional, or, record, required};
+use crate::load::shape::{self, Deferred, Seconds, Shape, Text, Whole, Word};
+use crate::load::tree::Place;
+use crate::load::{self, Loaded};
+use crate::vars::Scope;
+use crate::{Config, Fault};
+use serde_json::Value;
+use std::time::Duration;
+
+const MAX_NAME_BYTES: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Before the route's policy.
+    Request,
+    /// After it.
+    Response,
+}
+
+record! {
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct StopRules {
+        /// It trips once it has injected exactly this many faults.
+        max_injected: Option<u64> = optional(Whole(1, u64::MAX)),
+        /// It trips once this share of the answers that no fault aborted are 5xx.
+        real_error_percent: Option<f64> = optional(Deferred::ANYTHING.then(|_, at| {
+            let percent = shape::fractional(at).filter(|percent| *percent > 0.0 && *percent <= 100.0);
+            percent.or_else(|| at.mismatch("a percentage above 0 and up to 100, such as 5"))
+        })),
+    }
+}
+
+record! {
+    struct ExperimentSpec {
+        name: Option<String> = required(shape::name().then(check_name)),
+        route: Option<String> = required(Text),
+        ttl: Option<Duration> = required(Seconds { zero_allowed: false, ..Seconds::FAULT }),
+        fault: Option<Place> = required(Deferred::ANYTHING),
+        phase: Phase = or(Word(&[("request", Phase::Request), ("response", Phase::Response)]), Phase::Request),
+        stop: StopRules = or(fault_object(), StopRules::default()),
+    }
+}
+
+#[derive(Debug)]
+pub struct ExperimentPlan {
+    pub name: String,
+    pub route: String,
+    pub ttl: Duration,
+    pub fault: Fault,
+    pub phase: Phase,
+    pub stop: StopRules,
+}
+
+/// `${NAME}` is not expanded. Given `routes`, the experiment's route must be one of them.
+pub fn load_experiment(
+    written: &Value,
+    routes: Option<&Config>,
+    ebpf: bool,
+) -> Loaded<ExperimentPlan> {
+    load::from_json(written, None, |root| {
+        // As in a fault, null is an error: a stop rule that was left blank must not mean "never".
+        let spec: ExperimentSpec = fault_object().read(root)?;
+        let names = routes.map(|config| config.routes.iter().map(|route| route.name.as_str()));
+        if let (Some(route), Some(names)) = (&spec.route, names)
+            && !names.clone().any(|name| name == route)
+        {
+            let at = root.near("route");
+            at.error_with(
+                format!("unknown route {}", at.described()),
+                root.advice(route, names),
+            );
+        }
+        let at = root.to(spec.fault?);
+        if let (Some(loss), Phase::Response) = (at.get("packet_loss"), spec.phase) {
+            loss.error_with(
+                "packet_loss cannot act after the origin has answered",
+                "use `phase: request`".to_owned(),
+            );
+        }
+        let mut fault = Fault::compile(
+            Some(at),
+            at,
+            &mut Scope {
+                ebpf,
+                ..Scope::default()
+            },
+        )?;
+        fault.mark |= at.get("mark").is_none();
+        Some(ExperimentPlan {
+            name: spec.name?,
+            route: spec.route?,
+            ttl: spec.ttl?,
+            fault,
+            phase: spec.phase,
+            stop: spec.stop,
+        })
+    })
+}
+
+fn check_name(name: String, at: At) -> Option<String> {
+    // A browser would take a name of dots for a step along the path of its URL.
+    if name.len() > MAX_NAME_BYTES || name == "." || name == ".." {
+        return at.mismatch("a name of up to 128 bytes, other than . and ..");
+    }
+    Some(name)
+}

@@ -1,0 +1,228 @@
+//! One experiment, running or ended: its state, its stop rules and its report.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use gateway_policy::{ExperimentPlan, Phase};
+use gateway_proxy::{Cohort, Experiment, Observations};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+const ERROR_WINDOW: Duration = Duration::from_secs(10);
+/// Fewer answers than this say too little to stop on.
+const MIN_ANSWERS: u64 = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Running,
+    Expired,
+    Stopped,
+    Tripped,
+    Halted,
+}
+
+/// All of an experiment that another process needs in order to go on with it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Facts {
+    pub name: String,
+    pub route: String,
+    /// As it was posted.
+    pub written: Value,
+    pub after_policy: bool,
+    pub started_at: SystemTime,
+    pub ttl: Duration,
+    pub state: State,
+    pub reason: Option<String>,
+    /// What earlier processes saw.
+    pub seen: Observations,
+}
+
+impl Facts {
+    pub fn new(plan: &ExperimentPlan, written: Value) -> Self {
+        Self {
+            name: plan.name.clone(),
+            route: plan.route.clone(),
+            written,
+            after_policy: plan.phase == Phase::Response,
+            started_at: SystemTime::now(),
+            ttl: plan.ttl,
+            state: State::Running,
+            reason: None,
+            seen: Observations::default(),
+        }
+    }
+
+    pub fn is_same_run(&self, other: &Self) -> bool {
+        (&self.name, self.started_at) == (&other.name, other.started_at)
+    }
+}
+
+pub struct Record {
+    pub facts: Facts,
+    /// It stays after the end, since requests in flight still count towards it.
+    live: Option<Arc<Experiment>>,
+    /// What this process saw, once `live` has gone.
+    retired: Observations,
+    /// The real answers and errors so far, at each check within the window.
+    history: VecDeque<(Instant, u64, u64)>,
+}
+
+impl Record {
+    pub fn new(facts: Facts, live: Option<Experiment>) -> Self {
+        Self {
+            facts,
+            live: live.map(Arc::new),
+            retired: Observations::default(),
+            history: VecDeque::from([(Instant::now(), 0, 0)]),
+        }
+    }
+
+    pub fn running(&self) -> Option<&Arc<Experiment>> {
+        self.live
+            .as_ref()
+            .filter(|_| self.facts.state == State::Running)
+    }
+
+    pub fn remaining(&self) -> Duration {
+        self.running().map_or(Duration::ZERO, |live| {
+            live.deadline.saturating_duration_since(Instant::now())
+        })
+    }
+
+    pub fn end(&mut self, state: State, reason: String) {
+        if let Some(live) = self.running() {
+            live.end();
+            tracing::info!(
+                experiment = self.facts.name,
+                ?state,
+                reason,
+                "an experiment has ended"
+            );
+            (self.facts.state, self.facts.reason) = (state, Some(reason));
+        }
+    }
+
+    pub fn observations(&self) -> Observations {
+        let mut seen = self
+            .live
+            .as_ref()
+            .map_or_else(|| self.retired.clone(), |live| live.observations());
+        seen.merge(&self.facts.seen);
+        seen
+    }
+
+    /// Ends the experiment if its time is up or a stop rule says so, and returns whether it did.
+    pub fn check(&mut self, now: Instant) -> bool {
+        let Some(live) = self.running().cloned() else {
+            // Once no request holds it, its fault and its key tables can go.
+            if let Some(unused) = self.live.take_if(|live| Arc::strong_count(live) == 1) {
+                self.retired = unused.observations();
+            }
+            return false;
+        };
+        let own = live.observations();
+        let error_percent = self.error_percent(now, &own);
+        let stop = live.plan.stop;
+        if let Some(budget) = stop
+            .max_injected
+            .filter(|&budget| own.injected + self.facts.seen.injected >= budget)
+        {
+            self.end(
+                State::Tripped,
+                format!("it has injected its budget of {budget} faults"),
+            );
+        } else if let Some((seen, limit)) = error_percent
+            .zip(stop.real_error_percent)
+            .filter(|(seen, limit)| seen >= limit)
+        {
+            self.end(
+                State::Tripped,
+                format!("real errors reached {seen:.1}%, and the limit is {limit}%"),
+            );
+        } else if now >= live.deadline {
+            self.end(State::Expired, "its ttl has passed".to_owned());
+        }
+        self.running().is_none()
+    }
+
+    /// The share of real errors within the window, if it has enough answers.
+    fn error_percent(&mut self, now: Instant, seen: &Observations) -> Option<f64> {
+        self.history
+            .push_back((now, seen.real_answers, seen.real_errors));
+        while self
+            .history
+            .get(1)
+            .is_some_and(|&(at, ..)| now.duration_since(at) >= ERROR_WINDOW)
+        {
+            self.history.pop_front();
+        }
+        let &(_, answers_before, errors_before) = self.history.front()?;
+        let (answers, errors) = (
+            seen.real_answers - answers_before,
+            seen.real_errors - errors_before,
+        );
+        (answers >= MIN_ANSWERS).then(|| errors as f64 * 100.0 / answers as f64)
+    }
+
+    pub fn report(&self) -> Value {
+        let (facts, seen) = (&self.facts, self.observations());
+        let cohort = |cohort: &Cohort| {
+            let seconds = |percent| {
+                cohort
+                    .percentile(percent)
+                    .map(|duration| duration.as_secs_f64())
+            };
+            json!({"requests": cohort.requests, "errors": cohort.errors, "p50_seconds": seconds(50), "p99_seconds": seconds(99)})
+        };
+        json!({
+            "name": facts.name,
+            "route": facts.route,
+            "phase": if facts.after_policy { "response" } else { "request" },
+            "fault": facts.written["fault"],
+            "stop": facts.written.get("stop").unwrap_or(&json!({})),
+            "state": facts.state,
+            "reason": facts.reason,
+            "started_at": humantime::format_rfc3339_seconds(facts.started_at).to_string(),
+            "ttl_seconds": facts.ttl.as_secs_f64(),
+            "remaining_seconds": self.remaining().as_millis() as f64 / 1000.0,
+            "injected": seen.injected,
+            "faulted": cohort(&seen.faulted),
+            "control": cohort(&seen.control),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_error_rate_needs_twenty_answers_and_forgets_after_ten_seconds() {
+        let written =
+            json!({"name": "a", "route": "r", "ttl": 60, "fault": {"abort": {"http_status": 503}}});
+        let plan = gateway_policy::load_experiment(&written, None, false)
+            .value
+            .unwrap();
+        let (mut record, start) = (
+            Record::new(Facts::new(&plan, written), None),
+            Instant::now(),
+        );
+        let mut at = |second, real_answers, real_errors| {
+            record.error_percent(
+                start + Duration::from_secs(second),
+                &Observations {
+                    real_answers,
+                    real_errors,
+                    ..Observations::default()
+                },
+            )
+        };
+        assert_eq!(
+            [at(1, 19, 19), at(2, 38, 19), at(3, 1038, 19)],
+            [None, Some(50.0), Some(1900.0 / 1038.0)]
+        );
+        assert_eq!([at(13, 1058, 24), at(23, 1059, 25)], [Some(25.0), None]);
+    }
+}
