@@ -3,6 +3,7 @@
 mod demo;
 mod demo_origin;
 mod ebpf;
+mod fuzz;
 mod test;
 mod workspace;
 
@@ -22,6 +23,7 @@ Usage: cargo xtask TASK
   test [ARGS]     Run every test, and list those that were skipped; ARGS go to `cargo test`
   bench [ARGS]    Measure the gateway beside nginx and HAProxy; ARGS go to `bench compare`
   soak [ARGS]     Keep the gateway under load for a long time; ARGS go to `bench soak`
+  fuzz [ARGS]     Fuzz each parser for five minutes; ARGS are [TARGET] [--seconds N]
   ebpf [--check]  Rebuild the committed eBPF object, or check that it matches its source";
 
 fn main() -> ExitCode {
@@ -33,6 +35,7 @@ fn main() -> ExitCode {
         (Some("test"), args) => test::run_all(args),
         (Some("bench"), args) => bench("compare", args),
         (Some("soak"), args) => bench("soak", args),
+        (Some("fuzz"), args) => fuzz::run_targets(args),
         (Some("ebpf"), []) => ebpf::rebuild(),
         (Some("ebpf"), [flag]) if flag == "--check" => ebpf::check(),
         (Some("" | "help" | "-h" | "--help"), _) => {
