@@ -1,6 +1,7 @@
 //! The admin server: probes, metrics and the API.
 
 mod config;
+mod dashboard;
 mod experiments;
 mod guard;
 mod reply;
@@ -33,6 +34,7 @@ fn router(control: Arc<Control>, admin: &Admin) -> Router {
         .route("/api/status", get(describe))
         .route("/api/plugins", get(plugins))
         .merge(config::routes())
+        .merge(dashboard::routes(admin))
         .merge(experiments::routes())
         .fallback(async || Failure::not_found())
         .method_not_allowed_fallback(async || {

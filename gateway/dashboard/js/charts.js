@@ -1,0 +1,147 @@
+// The four live charts.
+
+/** @import { Point } from "./history.js" */
+
+import { byId, html, setText } from "./dom.js";
+import { clock, latency, rate } from "./format.js";
+import { KEPT_SECONDS } from "./history.js";
+
+const HEIGHT = 132;
+const SHORTEST_SPAN_SECONDS = 30;
+const FONT = "11px system-ui, sans-serif";
+
+/**
+ * @typedef {object} Series
+ * @property {string} key Of a point's value.
+ * @property {string} label
+ * @property {string} colour The name of a CSS variable.
+ * @property {boolean} [optional] Left out of the legend while it has no value.
+ */
+
+/** @type {(key: string, colour: string) => Series} */
+const fault = (key, colour) => ({ key, label: key.replace("_", " "), colour, optional: true });
+
+/** @param {string} name */
+const colourOf = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
+
+/**
+ * @param {string} title
+ * @param {(value: number | null) => string} format
+ * @param {Series[]} series
+ * @returns {(points: Point[]) => void}
+ */
+function chart(title, format, series) {
+  const values = series.map(() => html("b"));
+  const entries = series.map(({ key, label, colour }, index) => {
+    const entry = html("li", { "data-series": key }, `${label} `, values[index]);
+    entry.style.setProperty("--tone", `var(${colour})`);
+    return entry;
+  });
+  // The legend has the same numbers, as text.
+  const area = html("div", { class: "plot", "aria-hidden": "true" });
+  const caption = html("figcaption", {}, html("h3", {}, title), html("ul", { class: "legend" }, ...entries));
+  byId("charts", HTMLElement).append(html("figure", { class: "chart" }, caption, area));
+
+  /** @param {uPlot} shown */
+  function fillLegend({ data, cursor }) {
+    series.forEach(({ optional }, index) => {
+      const column = /** @type {(number | null)[]} */ (data[index + 1]);
+      entries[index].hidden = Boolean(optional) && column.every((value) => value === null);
+      setText(values[index], format(column.at(cursor.idx ?? -1) ?? null));
+    });
+  }
+
+  /** @type {(points: Point[]) => uPlot.AlignedData} */
+  const columns = (points) => [
+    points.map((point) => point.at),
+    ...series.map(({ key }) => points.map((point) => point.values[key] ?? null)),
+  ];
+  const plot = new uPlot({ ...options(format, series), hooks: { setCursor: [fillLegend] } }, columns([]), area);
+  new ResizeObserver(() => plot.setSize({ width: area.clientWidth, height: HEIGHT })).observe(area);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plot.redraw());
+  fillLegend(plot);
+
+  return (points) => {
+    plot.setData(columns(points));
+    fillLegend(plot);
+  };
+}
+
+/**
+ * @param {(value: number | null) => string} format
+ * @param {Series[]} series
+ * @returns {uPlot.Options}
+ */
+function options(format, series) {
+  const axis = { font: FONT, stroke: () => colourOf("--muted"), ticks: { show: false } };
+  return {
+    width: 0,
+    height: HEIGHT,
+    padding: [8, 2, 0, 0],
+    legend: { show: false },
+    cursor: { y: false, drag: { x: false }, points: { show: false }, sync: { key: "traffic" } },
+    scales: {
+      x: { range: (_, first, last) => [Math.max(last - KEPT_SECONDS, Math.min(first, last - SHORTEST_SPAN_SECONDS)), last] },
+      y: { range: (_, __, highest) => [0, highest > 0 ? highest * 1.15 : 1] },
+    },
+    axes: [
+      { ...axis, size: 22, space: 64, grid: { show: false }, values: timeLabels },
+      { ...axis, size: 54, gap: 4, space: 26, grid: { width: 1, stroke: () => colourOf("--grid") }, values: (_, ticks) => ticks.map(format) },
+    ],
+    series: [
+      {},
+      ...series.map(({ colour }) => ({
+        width: 1.5,
+        stroke: () => colourOf(colour),
+        fill: () => `${colourOf(colour)}14`,
+        points: { show: false, filter: lonePoints },
+      })),
+    ],
+  };
+}
+
+/**
+ * Leaves out a label that the right edge would cut.
+ * @param {uPlot} plot
+ * @param {number[]} ticks
+ */
+function timeLabels(plot, ticks) {
+  const room = plot.bbox.width / uPlot.pxRatio - 26;
+  return ticks.map((at) => (plot.valToPos(at, "x") < room ? clock(new Date(at * 1000)) : null));
+}
+
+/**
+ * A value between two gaps makes no line, so it gets a dot.
+ * @param {uPlot} plot
+ * @param {number} series
+ */
+function lonePoints(plot, series) {
+  const column = /** @type {(number | null)[]} */ (plot.data[series]);
+  const has = (/** @type {number} */ index) => typeof column[index] === "number";
+  return [...column.keys()].filter((index) => has(index) && !has(index - 1) && !has(index + 1));
+}
+
+const charts = [
+  chart("Requests", rate, [{ key: "requests", label: "all", colour: "--blue" }]),
+  chart("Errors", rate, [
+    { key: "server_errors", label: "5xx", colour: "--red" },
+    { key: "upstream_errors", label: "upstream failed", colour: "--violet" },
+  ]),
+  chart("Faults injected", rate, [
+    fault("delay", "--amber"),
+    fault("abort", "--red"),
+    fault("interrupt", "--violet"),
+    fault("throttle", "--teal"),
+    fault("packet_loss", "--green"),
+    fault("from_headers", "--blue"),
+  ]),
+  chart("Latency", latency, [
+    { key: "p50", label: "p50", colour: "--teal" },
+    { key: "p99", label: "p99", colour: "--violet" },
+  ]),
+];
+
+/** @param {Point[]} points */
+export function drawCharts(points) {
+  for (const draw of charts) draw(points);
+}
