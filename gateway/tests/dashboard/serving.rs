@@ -1,0 +1,140 @@
+//! The dashboard's files and its counts, over plain HTTP.
+
+use std::fs;
+use std::path::Path;
+
+use gateway_testkit::{ClosedPort, Gateway, Routes, Value, fault, json, upstream};
+
+use crate::setup;
+
+fn state(gateway: &Gateway, query: &str) -> Value {
+    gateway
+        .admin(&format!("GET /dashboard/state?{query}"))
+        .json()
+}
+
+fn route_names(state: &Value) -> Vec<&str> {
+    let routes = state["routes"].as_array().unwrap().iter();
+    routes
+        .map(|route| route["name"].as_str().unwrap())
+        .collect()
+}
+
+#[test]
+fn every_file_is_served_behind_the_login_and_a_strict_policy() {
+    let gateway = setup().start(Routes::main([]));
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("dashboard");
+    let mut files = vec![("/".to_owned(), source.join("index.html"))];
+    for folder in ["css", "js", "vendor"] {
+        for entry in fs::read_dir(source.join(folder)).unwrap().flatten() {
+            let target = format!("/dashboard/{folder}/{}", entry.file_name().display());
+            files.extend((!target.ends_with(".d.ts")).then(|| (target, entry.path())));
+        }
+    }
+    for (target, file) in files {
+        assert_eq!(gateway.connect_admin().get(&target).status(), 401);
+        let answer = gateway.admin(&format!("GET {target}"));
+        assert!(answer.body == fs::read(file).unwrap(), "{target}");
+        assert_eq!(answer.header("x-content-type-options"), Some("nosniff"));
+        let policy = answer.header("content-security-policy").unwrap();
+        assert!(policy.starts_with("default-src 'none';"), "{policy}");
+        assert!(policy.contains("frame-ancestors 'none'"), "{policy}");
+        assert!(
+            !policy.contains("unsafe") && !policy.contains(['*', ':']),
+            "{policy}"
+        );
+    }
+    assert_eq!(
+        gateway.connect_admin().get("/dashboard/state").status(),
+        401
+    );
+}
+
+#[test]
+fn ui_enabled_false_removes_the_page_and_leaves_the_api() {
+    let gateway = setup()
+        .system("admin: {ui_enabled: false}")
+        .start(Routes::main([]));
+    for target in ["/", "/dashboard/js/main.js", "/dashboard/state"] {
+        assert_eq!(gateway.admin(&format!("GET {target}")).status(), 404);
+    }
+    assert_eq!(gateway.admin("GET /api/halt").status(), 200);
+}
+
+#[test]
+fn totals_tell_injected_errors_from_real_ones() {
+    let closed = ClosedPort::default();
+    let chain = [
+        fault("abort: {http_status: 429, every: 4}"),
+        upstream(&[closed.port]),
+    ];
+    let mut routes = Routes::default().route("good", []).route("bad", chain);
+    routes.policies[1]["error_handler"] = json!(null);
+    routes.policies[1]["nodes"]
+        .as_array_mut()
+        .unwrap()
+        .remove(2);
+    routes.policies[1]["edges"]
+        .as_array_mut()
+        .unwrap()
+        .remove(0);
+    let gateway = setup().start(routes);
+    for (target, count) in [("/good", 3), ("/bad", 20), ("/unrouted", 1)] {
+        gateway.statuses(target, count);
+    }
+    gateway.await_metric("request_duration_seconds_count", 24);
+
+    let state = state(&gateway, "route=bad");
+    let mut totals = state["routes"][1]["totals"].clone();
+    let durations: Vec<u64> = serde_json::from_value(totals["durations"].take()).unwrap();
+    assert_eq!(durations.iter().sum::<u64>(), 20);
+    let expected = json!({
+        "requests": 20, "server_errors": 15, "upstream_errors": 15, "active": 0,
+        "injected": {"abort": 5}, "durations": null,
+    });
+    assert_eq!(totals, expected);
+    assert_eq!(state["all"]["requests"], 24);
+    let origin =
+        json!({"id": "n1", "type": "upstream", "faults": [], "executions": 15, "unhandled": 15});
+    assert_eq!(state["policy"]["nodes"][3], origin);
+}
+
+#[test]
+fn a_held_request_has_not_yet_crossed_its_edge() {
+    let gateway = setup().start(Routes::main([fault("delay: {duration: 1h}")]));
+    let _held = gateway.begin_get("/");
+    gateway.await_metric("faults_active", 1);
+    let state = state(&gateway, "");
+    assert_eq!(state["all"]["active"], 1);
+    let edges = state["policy"]["edges"].as_array().unwrap().iter();
+    let crossed: Vec<&Value> = edges.filter(|edge| edge["count"] != 0).collect();
+    assert_eq!(
+        crossed,
+        [&json!({"from": 0, "to": 3, "port": "success", "count": 1})]
+    );
+}
+
+#[test]
+fn of_ten_thousand_routes_it_lists_the_busiest_the_chosen_and_the_sought() {
+    let mut routes = Routes::default().route("shared", []).route("unused", []);
+    let route = |n| json!({"name": format!("Route-{n}"), "policy": "shared", "match": {"path": format!("/{n}")}});
+    routes.routes = (0..10_000).map(route).collect();
+    let gateway = setup().start(routes);
+    gateway.statuses("/9000", 2);
+    gateway.await_metric("requests_total", 2);
+
+    let answer = gateway.admin("GET /dashboard/state?route=Route-7777");
+    assert!(answer.body.len() < 16_000, "{}", answer.body.len());
+    let first = answer.json();
+    assert_eq!(
+        route_names(&first)[48..],
+        ["Route-48", "Route-7777", "Route-9000"]
+    );
+    assert_eq!(first["matching_routes"], 10_000);
+    assert_eq!(first["policy"]["routes"], 10_000);
+    assert_eq!(first["policies"], json!(["shared", "unused"]));
+
+    let sought = state(&gateway, "filter=rOUTE-4321&route=gone&policy=unused");
+    assert_eq!(route_names(&sought), ["Route-4321"]);
+    assert_eq!(sought["policy"]["name"], "unused");
+}
