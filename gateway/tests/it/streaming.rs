@@ -1,0 +1,155 @@
+//! Bodies that are large, slow or cut short.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::sync::mpsc;
+use std::thread;
+
+use gateway_testkit::*;
+
+on_both_drivers!(
+    large_bodies_and_slow_readers_take_no_memory,
+    both_bodies_flow_at_once,
+    an_upload_cut_short_never_looks_whole,
+    a_download_cut_short_never_looks_whole,
+    an_early_answer_reaches_a_client_that_is_still_uploading,
+    a_client_that_leaves_mid_download_frees_the_origin,
+);
+
+const LARGE: u64 = 128 << 20;
+
+fn send_large(wire: &mut Wire) -> io::Result<()> {
+    let block = vec![b'x'; 1 << 20];
+    (0..LARGE >> 20).try_for_each(|_| wire.write_all(&block))
+}
+
+/// Lets the sender run into full buffers first. Returns how much it read.
+fn read_large_late(wire: &mut Wire) -> io::Result<u64> {
+    thread::sleep(ms(300));
+    io::copy(&mut Read::by_ref(wire).take(LARGE), &mut io::sink())
+}
+
+fn large_bodies_and_slow_readers_take_no_memory(setup: Setup) {
+    let origin = Origin::scripted(|request, wire| {
+        if request.method() == "GET" {
+            return wire.reply(200, &[], "warm");
+        }
+        let received = read_large_late(wire)?;
+        send_large(wire.send(format!(
+            "HTTP/1.1 200 OK\r\nx-received: {received}\r\ncontent-length: {LARGE}\r\n\r\n"
+        )))
+    });
+    let gateway = setup.start(Routes::main([origin.node()]));
+    let mut client = gateway.connect();
+    assert_eq!(client.get("/").status(), 200);
+    let idle = gateway.peak_memory();
+    send_large(client.send(request(
+        "POST /",
+        &[&format!("content-length: {LARGE}")],
+        "",
+    )))
+    .unwrap();
+    assert_eq!(
+        client.read_head().unwrap().all("x-received"),
+        [LARGE.to_string()]
+    );
+    assert_eq!(read_large_late(&mut client).unwrap(), LARGE);
+    let growth = gateway.peak_memory() - idle;
+    assert!(growth < 4096, "{growth} KiB");
+}
+
+fn both_bodies_flow_at_once(setup: Setup) {
+    let origin = Origin::scripted(|_, wire| {
+        wire.send("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n");
+        loop {
+            let mut chunk = Vec::new();
+            let size = wire.copy_chunk(&mut chunk)?;
+            wire.write_chunk(&chunk)?;
+            if size == 0 {
+                return Ok(());
+            }
+        }
+    });
+    let gateway = setup.start(Routes::main([origin.node()]));
+    let mut client = gateway.connect();
+    let mut head = client
+        .send(request("POST /", &["transfer-encoding: chunked"], ""))
+        .read_head()
+        .unwrap();
+    for event in ["data: 1\n\n", "data: 2\n\n", "data: 3\n\n"] {
+        let mut echoed = Vec::new();
+        client.write_chunk(event.as_bytes()).unwrap();
+        client.copy_chunk(&mut echoed).unwrap();
+        assert_eq!(echoed, event.as_bytes());
+    }
+    client.send("0\r\n\r\n").read_body(&mut head).unwrap();
+    assert_eq!(head.outcome(), (200, ""));
+}
+
+fn an_upload_cut_short_never_looks_whole(setup: Setup) {
+    let (report, reports) = mpsc::channel();
+    let origin = Origin::scripted(move |request, wire| {
+        report.send(wire.read_body(request).is_ok()).unwrap();
+        Ok(())
+    });
+    let gateway = setup.start(Routes::main([origin.node()]));
+    for (framing, part) in [
+        ("content-length: 10", "half"),
+        ("transfer-encoding: chunked", "4\r\nhalf\r\n"),
+    ] {
+        for leave in [drop, Wire::reset] {
+            let (mut client, before) = (gateway.connect(), origin.request_count());
+            client.send(request("POST /", &[framing], "") + part);
+            eventually_eq(before + 1, || origin.request_count());
+            leave(client);
+            assert_eq!(reports.recv_timeout(PATIENCE), Ok(false), "{framing}");
+        }
+    }
+}
+
+fn a_download_cut_short_never_looks_whole(setup: Setup) {
+    let origin = Origin::scripted(|request, wire| {
+        wire.send(match request.target() {
+            "/length" => "HTTP/1.1 200 OK\r\ncontent-length: 10\r\n\r\nhalf",
+            "/chunked" => "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n4\r\nhalf\r\n",
+            _ => "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n4\r\nhalf\r\nnot a size\r\n",
+        });
+        Err(ErrorKind::Other.into())
+    });
+    let gateway = setup.start(Routes::main([origin.node()]));
+    for version in ["HTTP/1.1", "HTTP/1.0"] {
+        for target in ["/length", "/chunked", "/malformed"] {
+            let answer = gateway
+                .connect()
+                .try_ask(format!("GET {target} {version}\r\nhost: a\r\n\r\n"));
+            assert_ne!(answer.expect_err(version).kind(), ErrorKind::WouldBlock);
+        }
+    }
+    assert_eq!(
+        gateway.metric("request_errors_total error_code=UPSTREAM_BODY_READ_ERROR"),
+        6
+    );
+}
+
+fn an_early_answer_reaches_a_client_that_is_still_uploading(setup: Setup) {
+    let origin = Origin::scripted(|request, wire| {
+        wire.reply(413, &[], "too large")?;
+        wire.copy_body(request, &mut io::sink()).map(drop)
+    });
+    let gateway = setup.start(Routes::main([origin.node()]));
+    let answer = gateway.ask(request("POST /", &[], &"x".repeat(32 << 20)));
+    assert_eq!(answer.outcome(), (413, "too large"));
+}
+
+fn a_client_that_leaves_mid_download_frees_the_origin(setup: Setup) {
+    let origin = Origin::scripted(|_, wire| {
+        wire.send("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n");
+        loop {
+            wire.write_chunk(b"data: tick\n\n")?;
+            thread::sleep(ms(10));
+        }
+    });
+    let gateway = setup.start(Routes::main([origin.node()]));
+    assert_eq!(gateway.begin_get("/").read_head().unwrap().status(), 200);
+    eventually_eq(1, || origin.closed_connections());
+    gateway.await_metric("connections_active", 0);
+}
