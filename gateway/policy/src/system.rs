@@ -1,5 +1,7 @@
 //! `system.yaml`: what is fixed for the life of the process.
 
+mod source;
+
 use crate::load::diagnostic::FileRef;
 use crate::load::reader::At;
 use crate::load::record::{Record, needed, object, optional, or, record, section};
@@ -9,6 +11,8 @@ use crate::load::shape::{
 };
 use crate::load::{self, Env, Loaded, Source, spelling};
 use ipnet::IpNet;
+use source::check_source;
+pub use source::{ConfigSource, Etcd};
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
@@ -51,12 +55,12 @@ record! {
         tls: Option<Tls> = optional(object()),
         /// HTTP/2 on the listener.
         http2: Http2 = section(),
+        /// Where routes and policies come from.
+        config: ConfigSource = or(object().then(check_source), ConfigSource::defaults()),
         /// The directory in which the halt switch is kept across restarts.
         state_dir: Option<PathBuf> = optional(directory()),
     }
     also {
-        /// Where routes and policies come from.
-        "config" = optional(object::<ConfigSource>()),
         /// Accepted and ignored; `gateway explain` traces a request.
         "debug" = optional(Deferred::ANYTHING.then(|_, at| warn_of_debug(at))),
         /// Accepted only while empty.
@@ -247,21 +251,6 @@ record! {
     pub struct Http2 {
         /// By ALPN under TLS, and by prior knowledge in the clear. Default: true.
         enabled: bool = or(Flag, true),
-    }
-}
-
-record! {
-    struct ConfigSource {}
-    also {
-        /// Only `file` is supported.
-        "source" = optional(Word(&[("file", true), ("etcd", false)]).then(|supported, at| {
-            if !supported {
-                at.error("etcd is not supported; use `source: file`");
-            }
-            Some(())
-        })),
-        /// Accepted only while empty.
-        "etcd" = optional(Unsupported("routes and policies come from a file, not from etcd")),
     }
 }
 

@@ -247,6 +247,11 @@ fn what_is_probably_a_mistake_draws_a_warning() {
         "anyone would guess",
     );
     assert_says(system("debug: {enabled: true}"), true, "gateway explain");
+    assert_says(
+        system("config: {etcd: {endpoints: ['http://[::1]:2379/']}}"),
+        true,
+        "add `source: etcd`",
+    );
 }
 
 #[test]
@@ -263,7 +268,32 @@ fn a_bad_system_file_is_refused_without_its_secrets() {
         ("admin: {username: a, password: [hunter2]}", "found a list"),
         ("listener: {port: ${SECRET}}", "found \"${SECRET}\""),
         ("timeouts: {read_seconds: 0}", "above 0"),
-        ("config: {source: etcd}", "not supported"),
+        ("config: {source: etcd}", "at least one endpoint"),
+        (
+            "config: {source: etcd, etcd: {endpoints: []}}",
+            "at least one endpoint",
+        ),
+        ("config: {source: ectd}", "`etcd`"),
+        (
+            "config: {source: etcd, etcd: {endpoints: ['a:2379']}}",
+            "expected one URL",
+        ),
+        (
+            "config: {source: etcd, etcd: {endpoints: ['http://a:2379,http://b:2379']}}",
+            "expected one URL",
+        ),
+        (
+            "config: {source: etcd, etcd: {endpoints: ['http://a:99999']}}",
+            "expected one URL",
+        ),
+        (
+            "config: {source: etcd, etcd: {endpoints: ['http://u:hunter2@a']}}",
+            "must not hold a login",
+        ),
+        (
+            "config: {source: etcd, etcd: {endpoints: ['http://a'], password: hunter2}}",
+            "needs a `user`",
+        ),
         ("stream: [{port: 1}]", "unsupported"),
     ] {
         assert!(!said(&system(text)).contains("hunter2"), "{text}");
