@@ -8,45 +8,11 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
-use gateway_policy::{Config, Document};
 use serde_json::Value;
 
 use super::Shared;
 use super::reply::{Failure, Object, status};
-use crate::control::{ChangeError, Control};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Collection {
-    Routes,
-    Policies,
-}
-
-impl Collection {
-    fn of(self, document: &Document) -> &Vec<Value> {
-        match self {
-            Self::Routes => &document.routes,
-            Self::Policies => &document.policies,
-        }
-    }
-
-    fn of_mut(self, document: &mut Document) -> &mut Vec<Value> {
-        match self {
-            Self::Routes => &mut document.routes,
-            Self::Policies => &mut document.policies,
-        }
-    }
-
-    /// By the compiled name: the written one may be a number, or come from the environment.
-    fn position(self, config: &Config, name: &str) -> Option<usize> {
-        match self {
-            Self::Routes => config.routes.iter().position(|route| route.name == name),
-            Self::Policies => config
-                .policies
-                .iter()
-                .position(|policy| policy.name == name),
-        }
-    }
-}
+use crate::control::{Action, ChangeError, Collection, Control, Edit};
 
 pub fn routes() -> Router<Arc<Control>> {
     Router::new()
@@ -83,20 +49,20 @@ async fn show(
 }
 
 async fn create_route(State(control): Shared, Object(route): Object) -> Result<Response, Failure> {
-    let name = route.get("name").map(|name| {
-        name.as_str()
-            .map_or_else(|| name.to_string(), str::to_owned)
-    });
-    let create = |config: &Config, document: &mut Document| match &name {
-        Some(name) if Collection::Routes.position(config, name).is_some() => Err(
-            ChangeError::Conflict(format!("the route {name:?} already exists")),
-        ),
-        _ => {
-            document.routes.push(route.clone().into());
-            Ok(())
-        }
+    // Validation refuses a route with no name.
+    let name = match route.get("name") {
+        Some(Value::String(name)) => name.clone(),
+        Some(name @ (Value::Number(_) | Value::Bool(_))) => name.to_string(),
+        _ => String::new(),
     };
-    control.edit(create).await?;
+    let (collection, action) = (Collection::Routes, Action::Create(route.into()));
+    control
+        .edit(Edit {
+            collection,
+            name,
+            action,
+        })
+        .await?;
     Ok((StatusCode::CREATED, status("created")).into_response())
 }
 
@@ -107,17 +73,14 @@ async fn replace(
     Object(mut item): Object,
 ) -> Result<Json<Value>, Failure> {
     item.shift_insert(0, "name".to_owned(), name.clone().into());
-    let put = |config: &Config, document: &mut Document| {
-        match collection.position(config, &name) {
-            Some(index) => collection.of_mut(document)[index] = item.clone().into(),
-            None if collection == Collection::Policies => {
-                document.policies.push(item.clone().into())
-            }
-            None => return Err(ChangeError::NotFound),
-        }
-        Ok(())
-    };
-    control.edit(put).await?;
+    let action = Action::Replace(item.into());
+    control
+        .edit(Edit {
+            collection,
+            name,
+            action,
+        })
+        .await?;
     Ok(status("updated"))
 }
 
@@ -126,15 +89,14 @@ async fn delete(
     State(control): Shared,
     Path(name): Path<String>,
 ) -> Result<Json<Value>, Failure> {
-    let remove = |config: &Config, document: &mut Document| {
-        collection.of_mut(document).remove(
-            collection
-                .position(config, &name)
-                .ok_or(ChangeError::NotFound)?,
-        );
-        Ok(())
-    };
-    control.edit(remove).await?;
+    let action = Action::Delete;
+    control
+        .edit(Edit {
+            collection,
+            name,
+            action,
+        })
+        .await?;
     Ok(status("deleted"))
 }
 

@@ -53,8 +53,8 @@ async fn show_halt(State(control): Shared) -> Json<Value> {
 }
 
 async fn halt(State(control): Shared) -> Result<Json<Value>, Failure> {
-    control.halt().await?;
-    Ok(Json(json!({"status": "halted", "scope": "node"})))
+    let scope = control.halt().await?;
+    Ok(Json(json!({"status": "halted", "scope": scope})))
 }
 
 async fn resume(State(control): Shared) -> Result<Json<Value>, Failure> {

@@ -66,12 +66,16 @@ async fn scrape(State(control): Shared) -> Result<Response, Failure> {
 
 async fn describe(State(control): Shared) -> Json<Value> {
     let config = &control.snapshot().config;
-    Json(json!({
+    let mut status = json!({
         "version": env!("CARGO_PKG_VERSION"),
         "routes": config.routes.len(),
         "policies": config.policies.len(),
         "pid": std::process::id(),
-    }))
+    });
+    if let Some(fleet) = &control.fleet {
+        status["etcd"] = fleet.describe();
+    }
+    Json(status)
 }
 
 async fn plugins() -> Json<Value> {

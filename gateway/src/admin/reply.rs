@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Map, Value, json};
 
-use crate::control::ChangeError;
+use crate::control::{ChangeError, parse_object};
 use crate::files::Rejection;
 
 pub fn status(word: &str) -> Json<Value> {
@@ -75,16 +75,11 @@ impl<S: Send + Sync> FromRequest<S> for Object {
         let body = Bytes::from_request(request, state)
             .await
             .map_err(|error| Failure::new(error.status(), error.body_text()))?;
-        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
-        // A JSON value would keep the last of a repeated key in silence; a YAML value refuses it.
-        serde_json::from_slice::<serde_yaml::Value>(body)
-            .and_then(|_| serde_json::from_slice(body))
-            .map(Self)
-            .map_err(|error| {
-                Failure::new(
-                    StatusCode::BAD_REQUEST,
-                    format!("the body is not a valid JSON object: {error}"),
-                )
-            })
+        parse_object(&body).map(Self).map_err(|error| {
+            Failure::new(
+                StatusCode::BAD_REQUEST,
+                format!("the body is not a valid JSON object: {error}"),
+            )
+        })
     }
 }

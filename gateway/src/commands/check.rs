@@ -17,20 +17,43 @@ pub struct Arguments {
 /// Loads both files as a start would, but takes it that eBPF will load unless it is off.
 pub fn load(paths: &Paths, rejection: &mut Rejection) -> Option<(System, Config)> {
     let system = rejection.take(paths.load_system());
-    let has_ebpf = system
-        .as_ref()
-        .is_none_or(|system| system.ebpf.mode != EbpfMode::Off);
-    let initial = Routes::File(paths.gateway_config.clone()).load(has_ebpf, rejection);
-    Some((system?, initial?.config))
+    let config = load_routes(
+        Routes::File(paths.gateway_config.clone()),
+        system.as_ref(),
+        rejection,
+    );
+    system.zip(config)
+}
+
+fn load_routes(
+    routes: Routes,
+    system: Option<&System>,
+    rejection: &mut Rejection,
+) -> Option<Config> {
+    let has_ebpf = system.is_none_or(|system| system.ebpf.mode != EbpfMode::Off);
+    Some(routes.load(has_ebpf, rejection)?.config)
 }
 
 pub fn run(paths: &Paths, arguments: &Arguments) -> Outcome {
     let mut rejection = Rejection::default();
-    let loaded = load(paths, &mut rejection);
-    if let Some((system, _)) = &loaded {
+    let system = rejection.take(paths.load_system());
+    let etcd = system.as_ref().and_then(|system| system.config.etcd());
+    let routes = Routes::new(etcd, paths.gateway_config.clone());
+    let file = paths.gateway_config.display();
+    let verdict = match &routes {
+        Routes::Etcd(_, None) => Some(format!(
+            "the system file is valid, and there is no {file} to seed etcd from"
+        )),
+        Routes::Etcd(_, Some(_)) => Some(format!(
+            "{file} is valid as a seed; what etcd holds was not read"
+        )),
+        _ => None,
+    };
+    let config = load_routes(routes, system.as_ref(), &mut rejection);
+    if let Some(system) = &system {
         Certificates::read_both(system, &mut rejection);
     }
-    let Some((_, config)) = loaded.filter(|_| !rejection.has_errors()) else {
+    let Some(config) = config.filter(|_| !rejection.has_errors()) else {
         return Err(rejection.into());
     };
     if !rejection.0.is_empty() {
@@ -39,7 +62,10 @@ pub fn run(paths: &Paths, arguments: &Arguments) -> Outcome {
             return Ok(ExitCode::FAILURE);
         }
     }
-    let (file, warnings) = (paths.gateway_config.display(), rejection.0.len());
+    let warnings = rejection.0.len();
+    if let Some(verdict) = verdict {
+        return print(format!("{verdict} (warnings: {warnings})\n"));
+    }
     print(format!(
         "{file} is valid (routes: {}, policies: {}, warnings: {warnings})\n",
         config.routes.len(),

@@ -6,6 +6,7 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::Outcome;
+use crate::control::ChangeError;
 use crate::files::{Paths, Rejection};
 use crate::logging;
 use crate::server::{self, Routes, Server};
@@ -33,7 +34,8 @@ impl StopSignals {
 pub fn run(paths: Paths) -> Outcome {
     let mut rejection = Rejection::default();
     let system = rejection.take(paths.load_system());
-    let routes = Routes::File(paths.gateway_config);
+    let etcd = system.as_ref().and_then(|system| system.config.etcd());
+    let routes = Routes::new(etcd, paths.gateway_config);
     let Some(system) = system else {
         // The other file's errors are reported in the same run.
         routes.load(true, &mut rejection);
@@ -51,7 +53,10 @@ pub fn run(paths: Paths) -> Outcome {
         let control = server.control.clone();
         tokio::spawn(async move {
             while reload.recv().await.is_some() {
-                let _ = control.reload("SIGHUP").await;
+                // A refused configuration has been logged already.
+                if let Err(ChangeError::Unavailable(cause)) = control.reload("SIGHUP").await {
+                    tracing::error!(cause, "SIGHUP has reloaded nothing");
+                }
             }
         });
         let replaced = async {

@@ -2,6 +2,7 @@
 //!
 //! A change is compiled here, published to every worker, and acknowledged before it returns.
 
+mod edit;
 mod origins;
 mod watch;
 mod workers;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use edit::{Action, Collection, Edit, parse_object};
 use gateway_policy::{Config, Document, Loaded, load_document};
 use gateway_proxy::{Command, Shared, Snapshot};
 pub use origins::{Endpoints, Origins};
@@ -18,6 +20,7 @@ use workers::Workers;
 
 use crate::experiments::Board;
 use crate::files::{self, Rejection};
+use crate::fleet::Fleet;
 use crate::metrics::{Counts, Ledger, Metric};
 
 pub struct Control {
@@ -25,6 +28,7 @@ pub struct Control {
     pub workers: Workers,
     pub has_ebpf: bool,
     pub board: tokio::sync::Mutex<Board>,
+    pub fleet: Option<Arc<Fleet>>,
     /// The file of routes and policies, if they come from one.
     file: Option<PathBuf>,
     ledger: Mutex<Ledger>,
@@ -50,7 +54,11 @@ pub struct Initial {
     pub origins: Origins,
     pub endpoints: Endpoints,
     pub file: Option<(PathBuf, Stamp)>,
+    pub fleet: Option<Fleet>,
 }
+
+/// A configuration that has passed every check, and its warnings.
+pub struct Prepared(Snapshot, Rejection);
 
 #[derive(Debug)]
 pub enum ChangeError {
@@ -96,6 +104,7 @@ impl Control {
             mut origins,
             endpoints,
             file,
+            fleet,
         } = initial;
         let snapshot = ledger.bind(config, endpoints)?;
         origins.resolve().await;
@@ -105,6 +114,7 @@ impl Control {
             workers: Workers::default(),
             board: tokio::sync::Mutex::new(board),
             has_ebpf: ledger.has_ebpf(),
+            fleet: fleet.map(Arc::new),
             file,
             ledger: Mutex::new(ledger),
             snapshots: Mutex::new(vec![Arc::new(snapshot)]),
@@ -162,8 +172,11 @@ impl Control {
         }
     }
 
-    /// Loads the file again. `cause` is for the log.
+    /// Loads the file, or what etcd has, again. `cause` is for the log.
     pub async fn reload(self: &Arc<Self>, cause: &'static str) -> Result<(), ChangeError> {
+        if let Some(fleet) = &self.fleet {
+            return fleet.reload(self, cause).await;
+        }
         let Some(path) = self.file.clone() else {
             return Err(ChangeError::Conflict(
                 "the configuration does not come from a file".into(),
@@ -171,12 +184,29 @@ impl Control {
         };
         let mut writer = self.writer().await?;
         writer.loaded = Stamp::of(std::slice::from_ref(&path));
-        let outcome = self
-            .apply(&mut writer, move |options| {
+        let prepared = self
+            .prepare(&mut writer, move |options| {
                 files::load_routes(&path, options)
             })
             .await;
-        let succeeded = outcome.is_ok();
+        Ok(self.conclude_reload(&mut writer, prepared, cause).await?)
+    }
+
+    /// Puts it in force or refuses it, and counts and logs which.
+    pub async fn conclude_reload(
+        self: &Arc<Self>,
+        writer: &mut Writer,
+        prepared: Result<Prepared, Rejection>,
+        cause: &'static str,
+    ) -> Result<(), Rejection> {
+        let succeeded = prepared.is_ok();
+        let outcome = match prepared {
+            Ok(prepared) => {
+                self.put_in_force(writer, prepared).await;
+                Ok(())
+            }
+            Err(rejection) => Err(rejection),
+        };
         self.with_ledger(move |ledger, _| ledger.count_reload(succeeded))
             .await;
         match &outcome {
@@ -185,31 +215,37 @@ impl Control {
                 tracing::error!(cause, %errors, "the new configuration is refused; the last good one keeps serving")
             }
         }
-        Ok(outcome?)
+        outcome
     }
 
-    /// Applies `change` to a copy of the document of the configuration in force. The result lasts
-    /// until the file is next loaded.
-    pub async fn edit(
-        self: &Arc<Self>,
-        change: impl Fn(&Config, &mut Document) -> Result<(), ChangeError>,
-    ) -> Result<(), ChangeError> {
+    /// Outside a fleet, the result lasts until the file is next loaded.
+    pub async fn edit(self: &Arc<Self>, edit: Edit) -> Result<(), ChangeError> {
+        if let Some(fleet) = &self.fleet {
+            return fleet.edit(self, &edit).await;
+        }
         let mut writer = self.writer().await?;
-        let current = self.snapshot();
-        let mut document = current.config.document.clone();
-        change(&current.config, &mut document)?;
-        Ok(self
-            .apply(&mut writer, move |options| {
-                load_document(&document, options)
-            })
-            .await?)
+        let document = edit.applied_to(&self.snapshot().config)?;
+        Ok(self.apply(&mut writer, document).await?)
     }
 
-    async fn apply(
+    pub async fn apply(
+        self: &Arc<Self>,
+        writer: &mut Writer,
+        document: Document,
+    ) -> Result<(), Rejection> {
+        let prepared = self
+            .prepare(writer, move |options| load_document(&document, options))
+            .await?;
+        self.put_in_force(writer, prepared).await;
+        Ok(())
+    }
+
+    /// The half of a change that can fail. A fleet's transaction comes between the two.
+    pub async fn prepare(
         self: &Arc<Self>,
         writer: &mut Writer,
         load: impl FnOnce(&gateway_policy::LoadOptions<'_>) -> Loaded<Config> + Send + 'static,
-    ) -> Result<(), Rejection> {
+    ) -> Result<Prepared, Rejection> {
         let (previous, has_ebpf) = (self.snapshot(), self.has_ebpf);
         let mut rejection = Rejection::default();
         let loaded =
@@ -218,15 +254,18 @@ impl Control {
             return Err(rejection);
         };
         let endpoints = writer.origins.bind(&config)?;
-        let snapshot = Arc::new(
-            self.with_ledger(|ledger, _| ledger.bind(config, endpoints))
-                .await?,
-        );
-        rejection.log_as_warnings();
+        let snapshot = self
+            .with_ledger(|ledger, _| ledger.bind(config, endpoints))
+            .await?;
+        Ok(Prepared(snapshot, rejection))
+    }
+
+    pub async fn put_in_force(&self, writer: &mut Writer, Prepared(snapshot, warnings): Prepared) {
+        warnings.log_as_warnings();
         writer.origins.resolve().await;
+        let snapshot = Arc::new(snapshot);
         lock(&self.snapshots).push(snapshot.clone());
         self.workers.command(Command::Publish(snapshot)).await;
-        Ok(())
     }
 
     /// Reloads whenever the file changes.
@@ -257,6 +296,7 @@ impl Control {
             if !unused.is_empty() {
                 drop(unused);
                 ledger.forget_unused();
+                crate::memory::release_unused();
             }
             ledger.fold();
         })

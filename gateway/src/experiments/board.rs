@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gateway_policy::load_experiment;
+use gateway_policy::{ExperimentPlan, load_experiment};
 use gateway_proxy::{Experiment, Overlay};
 use serde::{Deserialize, Serialize};
 
@@ -11,24 +11,30 @@ use super::record::{Facts, Record, State};
 use crate::control::ChangeError;
 use crate::files::Rejection;
 
-const KEPT_REPORTS: usize = 100;
+pub const KEPT_REPORTS: usize = 100;
 /// Each costs every request on its route some time.
 const MAX_RUNNING: usize = 100;
 
 pub struct Board {
     /// Why every fault is switched off, if it is.
     pub halt: Option<String>,
+    /// In a fleet, the halts asked of this node that etcd has not taken yet.
+    pub unshared_halts: u32,
     /// Another process has taken over, so a change made here would be lost.
     pub replaced: bool,
     /// Oldest first.
-    records: Vec<Record>,
+    pub records: Vec<Record>,
     workers: usize,
+    /// In a fleet, what this node's share of each report is filed under.
+    node: Option<String>,
 }
 
 /// A board on its way to the process that replaces this one.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Bequest {
     halt: Option<String>,
+    unshared_halts: u32,
+    node: Option<String>,
     experiments: Vec<Handed>,
 }
 
@@ -40,13 +46,19 @@ struct Handed {
 }
 
 impl Board {
-    pub fn new(halt: Option<String>, workers: usize) -> Self {
+    pub fn new(node: Option<String>, workers: usize) -> Self {
         Self {
-            halt,
+            halt: None,
+            unshared_halts: 0,
             replaced: false,
             records: Vec::new(),
             workers,
+            node,
         }
+    }
+
+    pub fn node(&self) -> &str {
+        self.node.as_deref().unwrap_or_default()
     }
 
     pub fn overlay(&self) -> Arc<Overlay> {
@@ -72,38 +84,62 @@ impl Board {
             .ok_or(ChangeError::NotFound)
     }
 
-    pub fn start(
-        &mut self,
-        plan: gateway_policy::ExperimentPlan,
-        facts: Facts,
-    ) -> Result<(), ChangeError> {
+    /// Whether an experiment of this name may start.
+    pub fn admit(&self, name: &str) -> Result<(), ChangeError> {
         let conflict = |cause: String| Err(ChangeError::Conflict(cause));
         if let Some(reason) = &self.halt {
             return conflict(format!("the gateway is halted ({reason}); resume it first"));
         }
-        if self.running().any(|running| running.plan.name == plan.name) {
-            return conflict(format!("the experiment {:?} is already running", plan.name));
+        if self.running().any(|running| running.plan.name == name) {
+            return conflict(format!("the experiment {name:?} is already running"));
         }
         if self.running().count() >= MAX_RUNNING {
             return conflict(format!(
                 "{MAX_RUNNING} experiments are running, which is the limit"
             ));
         }
+        Ok(())
+    }
+
+    /// `budget` is what is left of it, if some has been spent.
+    pub fn start(
+        &mut self,
+        plan: ExperimentPlan,
+        facts: Facts,
+        remaining: Duration,
+        budget: Option<u64>,
+    ) {
         tracing::info!(
             experiment = plan.name,
             route = plan.route,
-            ttl_seconds = plan.ttl.as_secs_f64(),
+            remaining_seconds = remaining.as_secs_f64(),
             "an experiment has started"
         );
-        let (deadline, budget) = (
-            Instant::now() + plan.ttl,
-            plan.stop.max_injected.unwrap_or(0),
-        );
-        self.records.push(Record::new(
-            facts,
-            Some(Experiment::new(plan, deadline, budget, self.workers)),
-        ));
-        Ok(())
+        let budget = budget.or(plan.stop.max_injected).unwrap_or(0);
+        let live = Experiment::new(plan, Instant::now() + remaining, budget, self.workers);
+        self.records.push(Record::new(facts, Some(live)));
+    }
+
+    /// Takes on an experiment, running or ended, that another process has started.
+    pub fn adopt(
+        &mut self,
+        mut facts: Facts,
+        remaining: Duration,
+        budget: Option<u64>,
+        has_ebpf: bool,
+    ) {
+        if facts.state == State::Running {
+            let mut rejection = Rejection::default();
+            if let Some(plan) = rejection.take(load_experiment(&facts.written, None, has_ebpf)) {
+                return self.start(plan, facts, remaining, budget);
+            }
+            tracing::error!(experiment = facts.name, errors = %rejection, "this process cannot run an experiment");
+            (facts.state, facts.reason) = (
+                State::Stopped,
+                Some(format!("this process cannot run it: {rejection}")),
+            );
+        }
+        self.records.push(Record::new(facts, None));
     }
 
     pub fn halt(&mut self, reason: String) {
@@ -115,15 +151,16 @@ impl Board {
 
     /// Applies the stop rules, and returns whether any experiment has just ended.
     pub fn check(&mut self) -> bool {
-        let now = Instant::now();
+        let (now, in_fleet) = (Instant::now(), self.node.is_some());
         let ended = self
             .records
             .iter_mut()
-            .map(|record| record.check(now))
+            .map(|record| record.check(now, in_fleet))
             .filter(|&ended| ended)
             .count();
-        let mut surplus =
-            (self.records.len() - self.running().count()).saturating_sub(KEPT_REPORTS);
+        // A fleet keeps the reports that etcd does.
+        let kept = if in_fleet { usize::MAX } else { KEPT_REPORTS };
+        let mut surplus = (self.records.len() - self.running().count()).saturating_sub(kept);
         self.records.retain(|record| {
             let goes = surplus > 0 && record.running().is_none();
             surplus -= usize::from(goes);
@@ -160,6 +197,8 @@ impl Board {
             .collect();
         Bequest {
             halt: self.halt.clone(),
+            unshared_halts: self.unshared_halts,
+            node: self.node.clone(),
             experiments,
         }
     }
@@ -181,26 +220,15 @@ impl Board {
 
     pub fn inherit(&mut self, bequest: Bequest, has_ebpf: bool) {
         for Handed {
-            mut facts,
+            facts,
             remaining,
             budget,
         } in bequest.experiments
         {
-            let mut rejection = Rejection::default();
-            let plan = (facts.state == State::Running)
-                .then(|| rejection.take(load_experiment(&facts.written, None, has_ebpf)))
-                .flatten();
-            if rejection.has_errors() {
-                (facts.state, facts.reason) = (
-                    State::Stopped,
-                    Some(format!("the upgraded process cannot run it: {rejection}")),
-                );
-            }
-            let live = plan.map(|plan| {
-                Experiment::new(plan, Instant::now() + remaining, budget, self.workers)
-            });
-            self.records.push(Record::new(facts, live));
+            self.adopt(facts, remaining, Some(budget), has_ebpf);
         }
+        self.unshared_halts += bequest.unshared_halts;
+        self.node = self.node.take().map(|own| bequest.node.unwrap_or(own));
         if let Some(reason) = bequest.halt.or(self.halt.take()) {
             self.halt(reason);
         }

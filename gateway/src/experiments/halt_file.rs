@@ -15,10 +15,18 @@ struct Saved {
     version: u32,
     halted: bool,
     reason: Option<String>,
+    #[serde(default)]
+    shared: bool,
+}
+
+pub struct Halt {
+    pub reason: String,
+    /// etcd has taken it, and so may have lifted it since.
+    pub shared: bool,
 }
 
 /// Why the gateway is halted, if it is. A file that cannot be read halts it: it may have said so.
-pub fn load(directory: &Path) -> anyhow::Result<Option<String>> {
+pub fn load(directory: &Path) -> anyhow::Result<Option<Halt>> {
     let path = directory.join(NAME);
     match crate::files::read_bounded(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -29,24 +37,30 @@ pub fn load(directory: &Path) -> anyhow::Result<Option<String>> {
         bytes => Ok(bytes
             .map_err(Into::into)
             .and_then(|bytes| parse(&bytes))
-            .unwrap_or_else(|cause| Some(format!("{} cannot be read: {cause}", path.display())))),
+            .unwrap_or_else(|cause| {
+                Some(Halt {
+                    reason: format!("{} cannot be read: {cause}", path.display()),
+                    shared: false,
+                })
+            })),
     }
 }
 
-fn parse(bytes: &[u8]) -> anyhow::Result<Option<String>> {
+fn parse(bytes: &[u8]) -> anyhow::Result<Option<Halt>> {
     let saved: Saved = serde_json::from_slice(bytes)?;
     ensure!(
         saved.version == VERSION,
         "its format version is {}, and this release reads {VERSION}",
         saved.version
     );
-    Ok(saved
-        .halted
-        .then(|| saved.reason.unwrap_or_else(|| format!("{NAME} says so"))))
+    Ok(saved.halted.then(|| Halt {
+        reason: saved.reason.unwrap_or_else(|| format!("{NAME} says so")),
+        shared: saved.shared,
+    }))
 }
 
 /// After a crash at any point the file has either the old state or the new.
-pub fn save(directory: &Path, halt: Option<String>) -> io::Result<()> {
+pub fn save(directory: &Path, halt: Option<Halt>) -> io::Result<()> {
     let draft = directory.join(format!(".{NAME}.new"));
     let mut file = File::create(&draft)?;
     serde_json::to_writer(
@@ -54,7 +68,8 @@ pub fn save(directory: &Path, halt: Option<String>) -> io::Result<()> {
         &Saved {
             version: VERSION,
             halted: halt.is_some(),
-            reason: halt,
+            shared: halt.as_ref().is_some_and(|halt| halt.shared),
+            reason: halt.map(|halt| halt.reason),
         },
     )?;
     file.write_all(b"\n")?;

@@ -6,15 +6,17 @@ mod board;
 mod halt_file;
 mod record;
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use board::{Bequest, Board};
+pub use board::{Bequest, Board, KEPT_REPORTS};
 use gateway_policy::load_experiment;
 use gateway_policy::system::System;
 use gateway_proxy::Command;
-pub use record::Facts;
-use record::State;
+use halt_file::Halt;
+pub use record::{Facts, Record, State};
+use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::MutexGuard;
 
@@ -23,21 +25,41 @@ use crate::files::Rejection;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
+pub const STOPPED_BY_ADMIN: &str = "stopped through the admin API";
+
+/// Where a halt holds.
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    Node,
+    Fleet,
+}
+
 /// The board that a process starts with.
-pub fn restore(system: &System, workers: usize) -> anyhow::Result<Board> {
-    let halt = system
+pub fn restore(system: &System, workers: usize, in_fleet: bool) -> anyhow::Result<Board> {
+    let node =
+        in_fleet.then(|| format!("{:016x}", RandomState::new().hash_one(std::process::id())));
+    let mut board = Board::new(node, workers);
+    let saved = system
         .state_dir
         .as_deref()
         .map(halt_file::load)
-        .transpose()?
-        .flatten();
-    if let Some(reason) = &halt {
+        .transpose()?;
+    if let Some(Halt { reason, shared }) = saved.flatten() {
         tracing::warn!(
             reason,
             "starting halted: no fault is injected until `gateway resume`"
         );
+        (board.halt, board.unshared_halts) = (Some(reason), u32::from(!shared));
     }
-    Ok(Board::new(halt, workers))
+    Ok(board)
+}
+
+fn halt_of(board: &Board) -> Option<Halt> {
+    Some(Halt {
+        reason: board.halt.clone()?,
+        shared: board.unshared_halts == 0,
+    })
 }
 
 impl Control {
@@ -80,54 +102,92 @@ impl Control {
             return Err(rejection.into());
         };
         rejection.log_as_warnings();
+        let (facts, ttl) = (Facts::new(&plan, written), plan.ttl);
+        if let Some(fleet) = &self.fleet {
+            return fleet.start_experiment(self, facts).await;
+        }
         let mut board = self.open_board().await?;
         board.check();
-        let facts = Facts::new(&plan, written);
-        let started = board.start(plan, facts);
+        let started = board
+            .admit(&plan.name)
+            .map(|()| board.start(plan, facts, ttl, None));
         self.publish(&board).await;
         started
     }
 
     pub async fn stop_experiment(&self, name: &str) -> Result<(), ChangeError> {
+        if let Some(fleet) = &self.fleet {
+            return fleet.stop_experiment(self, name).await;
+        }
         let mut board = self.open_board().await?;
         board
             .find(name)?
-            .end(State::Stopped, "stopped through the admin API".to_owned());
+            .end(State::Stopped, STOPPED_BY_ADMIN.to_owned());
         self.publish(&board).await;
         Ok(())
     }
 
-    pub async fn halt(&self) -> Result<(), ChangeError> {
+    /// On this node alone.
+    pub async fn stop_all_experiments(&self, reason: &str) {
+        if let Ok(mut board) = self.open_board().await
+            && board.running().next().is_some()
+        {
+            board
+                .records
+                .iter_mut()
+                .for_each(|record| record.end(State::Stopped, reason.to_owned()));
+            self.publish(&board).await;
+        }
+    }
+
+    pub async fn halt(&self) -> Result<Scope, ChangeError> {
         let mut board = self.open_board().await?;
         let since = humantime::format_rfc3339_seconds(std::time::SystemTime::now());
         let reason = board
             .halt
             .clone()
             .unwrap_or_else(|| format!("halted through the admin API at {since}"));
-        // The faults stop first, whatever becomes of the disk.
+        // The faults stop first, whatever becomes of the disk or of etcd.
         board.halt(reason);
+        board.unshared_halts += 1;
         self.publish(&board).await;
         tracing::warn!("halted: every fault is switched off");
-        let unsaved = |cause| {
+        let saved = self.save_halt(halt_of(&board)).await;
+        drop(board);
+        if let Some(fleet) = &self.fleet
+            && fleet.spread_halt(self).await
+        {
+            return Ok(Scope::Fleet);
+        }
+        saved.map(|()| Scope::Node).map_err(|cause| {
             ChangeError::Failed(format!(
                 "the gateway is halted, but a restart would undo that: {cause}"
             ))
-        };
-        self.save_halt(board.halt.clone()).await.map_err(unsaved)
+        })
     }
 
     pub async fn resume(&self) -> Result<(), ChangeError> {
+        if let Some(fleet) = &self.fleet {
+            return fleet.resume(self).await;
+        }
         let mut board = self.open_board().await?;
         self.save_halt(None).await.map_err(|cause| {
             ChangeError::Failed(format!("the halt switch is left as it was: {cause}"))
         })?;
-        board.halt = None;
+        (board.halt, board.unshared_halts) = (None, 0);
         self.publish(&board).await;
         tracing::warn!("resumed: faults are injected again");
         Ok(())
     }
 
-    async fn save_halt(&self, halt: Option<String>) -> Result<(), String> {
+    /// For a state that etcd keeps too.
+    pub async fn save_halt_or_log(&self, board: &Board) {
+        if let Err(cause) = self.save_halt(halt_of(board)).await {
+            tracing::error!(cause, "the halt switch is not saved in state_dir");
+        }
+    }
+
+    async fn save_halt(&self, halt: Option<Halt>) -> Result<(), String> {
         let Some(directory) = self.shared.system.state_dir.clone() else {
             return Ok(());
         };

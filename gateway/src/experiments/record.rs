@@ -54,6 +54,15 @@ impl Facts {
         }
     }
 
+    /// Unique in a fleet, and in the order of starting.
+    pub fn id(&self) -> String {
+        let start = self
+            .started_at
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default();
+        format!("{:020}-{}", start.as_nanos(), self.name)
+    }
+
     pub fn is_same_run(&self, other: &Self) -> bool {
         (&self.name, self.started_at) == (&other.name, other.started_at)
     }
@@ -61,6 +70,8 @@ impl Facts {
 
 pub struct Record {
     pub facts: Facts,
+    /// What the other nodes of a fleet have seen.
+    pub elsewhere: Observations,
     /// It stays after the end, since requests in flight still count towards it.
     live: Option<Arc<Experiment>>,
     /// What this process saw, once `live` has gone.
@@ -73,6 +84,7 @@ impl Record {
     pub fn new(facts: Facts, live: Option<Experiment>) -> Self {
         Self {
             facts,
+            elsewhere: Observations::default(),
             live: live.map(Arc::new),
             retired: Observations::default(),
             history: VecDeque::from([(Instant::now(), 0, 0)]),
@@ -113,8 +125,18 @@ impl Record {
         seen
     }
 
+    /// Its budget, if it runs and this node has injected that many faults.
+    pub fn spent_budget(&self, injected: u64) -> Option<u64> {
+        self.running()?
+            .plan
+            .stop
+            .max_injected
+            .filter(|&budget| injected >= budget)
+    }
+
     /// Ends the experiment if its time is up or a stop rule says so, and returns whether it did.
-    pub fn check(&mut self, now: Instant) -> bool {
+    /// In a fleet, one node's spent budget does not end it.
+    pub fn check(&mut self, now: Instant, in_fleet: bool) -> bool {
         let Some(live) = self.running().cloned() else {
             // Once no request holds it, its fault and its key tables can go.
             if let Some(unused) = self.live.take_if(|live| Arc::strong_count(live) == 1) {
@@ -125,9 +147,9 @@ impl Record {
         let own = live.observations();
         let error_percent = self.error_percent(now, &own);
         let stop = live.plan.stop;
-        if let Some(budget) = stop
-            .max_injected
-            .filter(|&budget| own.injected + self.facts.seen.injected >= budget)
+        if let Some(budget) = self
+            .spent_budget(own.injected + self.facts.seen.injected)
+            .filter(|_| !in_fleet)
         {
             self.end(
                 State::Tripped,
@@ -167,7 +189,8 @@ impl Record {
     }
 
     pub fn report(&self) -> Value {
-        let (facts, seen) = (&self.facts, self.observations());
+        let (facts, mut seen) = (&self.facts, self.observations());
+        seen.merge(&self.elsewhere);
         let cohort = |cohort: &Cohort| {
             let seconds = |percent| {
                 cohort

@@ -28,6 +28,7 @@ use tokio::process::{Child, Command};
 
 use super::sockets::Sockets;
 use crate::experiments::{Bequest, Facts};
+use crate::fleet::Membership;
 use crate::metrics::Counts;
 
 /// Set for a successor. Its value is the version of this conversation.
@@ -50,6 +51,7 @@ pub enum Message {
 pub struct State {
     pub counts: Counts,
     pub board: Bequest,
+    pub fleet: Option<Membership>,
 }
 
 pub struct Channel(BufReader<tokio::net::UnixStream>);

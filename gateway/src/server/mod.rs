@@ -4,11 +4,11 @@ mod certificates;
 mod ebpf;
 mod handover;
 mod resources;
+mod routes;
 mod sockets;
 mod upgrade;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
@@ -16,51 +16,23 @@ use std::time::Duration;
 use anyhow::Context;
 pub use certificates::Certificates;
 use gateway_policy::system::System;
-use gateway_policy::{Document, load_document};
 use gateway_proxy::{Command, RouteStats, Setup, Shared, WorkerHandle};
 use handover::{Channel, Message};
 use resources::Descriptors;
+pub use routes::Routes;
 use sockets::Sockets;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 use crate::admin::AdminServer;
-use crate::control::{Control, Initial, Origins, Stamp};
+use crate::control::Control;
 use crate::experiments;
-use crate::files::{self, Rejection};
+use crate::files::Rejection;
 use crate::metrics::Ledger;
 
 /// The pinned map is promised to be at most a second old.
 const HOUSEKEEPING: Duration = Duration::from_millis(500);
 const DRAIN_CHECK: Duration = Duration::from_millis(10);
-
-/// Where routes and policies come from.
-pub enum Routes {
-    File(PathBuf),
-    Given(Document),
-}
-
-impl Routes {
-    /// Compiles them, and reads the files that they name. It does not touch the network.
-    pub fn load(self, has_ebpf: bool, rejection: &mut Rejection) -> Option<Initial> {
-        let options = files::options(has_ebpf, None);
-        let (loaded, file) = match self {
-            Self::File(path) => {
-                let stamp = Stamp::of(std::slice::from_ref(&path));
-                (files::load_routes(&path, &options), Some((path, stamp)))
-            }
-            Self::Given(document) => (load_document(&document, &options), None),
-        };
-        let (config, mut origins) = (rejection.take(loaded)?, Origins::default());
-        let endpoints = rejection.take_result(origins.bind(&config))?;
-        Some(Initial {
-            config,
-            origins,
-            endpoints,
-            file,
-        })
-    }
-}
 
 pub struct Server {
     pub control: Arc<Control>,
@@ -96,6 +68,8 @@ impl Server {
         let descriptors = Descriptors::share_out(&system, workers)?;
         let (mut predecessor, inherited) = handover::meet_predecessor()?.unzip();
         let counters = ebpf::load_counters(system.ebpf.mode, workers)?;
+        // The eBPF loader has parsed, and dropped, all of the kernel's type information.
+        crate::memory::release_unused();
         let [certificates, admin_certificates] = Certificates::read_both(&system, &mut rejection);
         let initial = routes.load(counters.is_ebpf(), &mut rejection);
         let Some(initial) = initial.filter(|_| !rejection.has_errors()) else {
@@ -103,7 +77,7 @@ impl Server {
         };
         rejection.log_as_warnings();
 
-        let board = experiments::restore(&system, workers)?;
+        let board = experiments::restore(&system, workers, initial.fleet.is_some())?;
         let sockets = inherited.unwrap_or_default().complete(&system, workers)?;
         let address = sockets.address()?;
         let shared = Arc::new(Shared {
@@ -122,8 +96,10 @@ impl Server {
             initial,
         )
         .await?;
-        if let Some(predecessor) = &mut predecessor {
-            upgrade::take_over(&control, predecessor).await?;
+        match (&mut predecessor, &control.fleet) {
+            (Some(predecessor), _) => upgrade::take_over(&control, predecessor).await?,
+            (None, Some(fleet)) => fleet.join(&control).await,
+            (None, None) => {}
         }
         ebpf::pin(&control, &shared.system.ebpf).await?;
         let driver = start_workers(&control, &sockets, workers, certificates).await?;
@@ -218,7 +194,12 @@ impl Server {
         }
         match &mut successor {
             Some(Successor(channel)) => upgrade::report_counts(&control, channel).await,
-            None => control.keep_house().await,
+            None => {
+                control.keep_house().await;
+                if let Some(fleet) = &control.fleet {
+                    fleet.leave(&control).await;
+                }
+            }
         }
         if let Some(stopped) = admin_stopped {
             stopped.await;
@@ -239,10 +220,12 @@ async fn start_workers(
         Vec::new()
     };
     let certificates = certificates.map(Certificates::keep_fresh);
+    // Nothing is awaited from here until the workers are set, so they can miss no change.
+    let overlay = control.board.lock().await.overlay();
     let setup = Setup {
         shared: control.shared.clone(),
         snapshot: control.snapshot(),
-        overlay: control.board.lock().await.overlay(),
+        overlay,
         tls: certificates
             .as_ref()
             .map(|current| current.borrow().clone()),

@@ -51,6 +51,7 @@ pub async fn hand_over(control: &Arc<Control>, sockets: &Sockets) -> anyhow::Res
     let state = Message::State(State {
         counts,
         board: board.bequeath(),
+        fleet: control.fleet.as_ref().map(|fleet| fleet.bequeath(control)),
     });
     let switch = async {
         channel.send(&state).await?;
@@ -77,13 +78,32 @@ pub async fn hand_over(control: &Arc<Control>, sockets: &Sockets) -> anyhow::Res
 /// Asks the predecessor for its state, and takes it on.
 pub async fn take_over(control: &Arc<Control>, predecessor: &mut Channel) -> anyhow::Result<()> {
     predecessor.send(&Message::Prepared).await?;
-    let Message::State(State { counts, board }) = predecessor.receive().await? else {
+    let Message::State(State {
+        counts,
+        board,
+        fleet: membership,
+    }) = predecessor.receive().await?
+    else {
         bail!("the old process spoke out of turn");
     };
+    control.board.lock().await.inherit(board, control.has_ebpf);
+    match (&control.fleet, membership) {
+        (Some(fleet), Some(membership)) => {
+            fleet.inherit(control, membership).await?;
+            fleet.join(control).await;
+        }
+        (Some(fleet), None) => {
+            fleet.join(control).await;
+            ensure!(
+                !control.snapshot().routes.is_empty(),
+                "etcd has given no routes to serve in place of the file's"
+            );
+        }
+        (None, _) => {}
+    }
     control
         .with_ledger(|ledger, _| ledger.inherit(counts))
         .await;
-    control.board.lock().await.inherit(board, control.has_ebpf);
     Ok(())
 }
 

@@ -1,0 +1,199 @@
+//! Routes and policies: from the mirror to the workers, and from the admin API to etcd.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use gateway_policy::{Document, load_document};
+use tokio::time::sleep;
+
+use super::etcd::{Txn, unconfirmed};
+use super::keys::FORMAT;
+use super::stored::{Stage, Stored, format_mark};
+use super::{CONTENTION_LIMIT, Fleet};
+use crate::control::{ChangeError, Control, Edit, Prepared, Writer, lock, off_thread};
+use crate::files::Rejection;
+
+const SEED_RETRY: Duration = Duration::from_secs(1);
+
+/// The configuration in the mirror at one moment.
+struct View {
+    revision: i64,
+    generation: u64,
+    stored: Arc<Stored>,
+    has_seeder: bool,
+}
+
+impl Fleet {
+    fn view(&self) -> View {
+        let mirror = self.mirror.borrow();
+        View {
+            revision: mirror.revision,
+            generation: mirror.generation,
+            stored: mirror.stored.clone(),
+            has_seeder: mirror.has_seeder,
+        }
+    }
+
+    /// Takes up each configuration that the mirror shows, until this process is replaced.
+    pub(super) async fn keep_configured(self: Arc<Self>, control: Arc<Control>) {
+        let (mut mirror, mut was_seeding) = (self.mirror.subscribe(), false);
+        loop {
+            let _ = mirror
+                .wait_for(|mirror| mirror.generation != self.handled.load(Relaxed))
+                .await;
+            // A halt must hold before the first fault can.
+            self.absorb(&control).await;
+            let Ok(mut writer) = control.writer().await else {
+                return;
+            };
+            let view = self.view();
+            if view.generation == self.handled.load(Relaxed) {
+                continue;
+            }
+            let (stage, seed) = (view.stored.stage(), lock(&self.seed).clone());
+            match (&stage, seed) {
+                (Stage::Empty | Stage::Seeding, Some(seed)) if !view.has_seeder => {
+                    drop((writer, view.stored));
+                    if let Err(error) = self.write_seed(&seed, view.revision).await {
+                        tracing::error!(
+                            cause = format!("{error:#}"),
+                            "etcd could not be seeded; this node keeps trying"
+                        );
+                        sleep(SEED_RETRY).await;
+                        continue;
+                    }
+                }
+                (Stage::Seeding, _) if was_seeding => {}
+                (Stage::Seeding, _) => tracing::info!("waiting for the seed in etcd to be whole"),
+                (Stage::Empty, _) => {
+                    tracing::warn!(
+                        prefix = self.keys.0,
+                        "etcd has no routes or policies, so the configuration stays as it is"
+                    );
+                    self.settled.send_replace(true);
+                }
+                (Stage::Whole | Stage::Foreign(_), _) => {
+                    let _ = self
+                        .load(&control, &mut writer, &view, "etcd changed", false)
+                        .await;
+                    self.settled.send_replace(true);
+                }
+            }
+            was_seeding = stage == Stage::Seeding;
+            self.handled.fetch_max(view.generation, Relaxed);
+        }
+    }
+
+    /// Compiles what etcd has now, even if it is unchanged: the files that it names may not be.
+    pub async fn reload(
+        self: &Arc<Self>,
+        control: &Arc<Control>,
+        cause: &'static str,
+    ) -> Result<(), ChangeError> {
+        self.find_quorum().await?;
+        self.catch_up(&self.keys.configuration()).await?;
+        let mut writer = control.writer().await?;
+        let view = self.view();
+        self.check_stage(control, &view)?;
+        Ok(self.load(control, &mut writer, &view, cause, true).await?)
+    }
+
+    async fn load(
+        self: &Arc<Self>,
+        control: &Arc<Control>,
+        writer: &mut Writer,
+        view: &View,
+        cause: &'static str,
+        always: bool,
+    ) -> Result<(), Rejection> {
+        lock(&self.seed).take();
+        let prepared = match self.read(view.stored.clone()).await {
+            Ok(document) if !always && document == control.snapshot().config.document => {
+                return Ok(());
+            }
+            Ok(document) => self.compile(control, writer, &view.stored, document).await,
+            Err(rejection) => Err(rejection),
+        };
+        control.conclude_reload(writer, prepared, cause).await
+    }
+
+    /// The whole result is validated, and written only if nobody else has written meanwhile.
+    pub async fn edit(
+        self: &Arc<Self>,
+        control: &Arc<Control>,
+        edit: &Edit,
+    ) -> Result<(), ChangeError> {
+        // Without etcd, writes fail side by side here, rather than one after another in the queue.
+        self.find_quorum().await?;
+        let mut writer = control.writer().await?;
+        let (guarded, began) = (self.keys.configuration(), Instant::now());
+        while began.elapsed() < CONTENTION_LIMIT {
+            self.catch_up(&guarded).await?;
+            let mut view = self.view();
+            self.check_stage(control, &view)?;
+            // Every write touches the format key, so that a deletion is a conflict too.
+            let mut txn = Txn::default()
+                .if_unwritten_since(&guarded, view.revision)
+                .put(&self.keys.one(FORMAT), format_mark(false));
+            for (key, value) in view.stored.changes(edit)? {
+                txn = match &value {
+                    Some(value) => txn.put(&self.keys.one(&key), value),
+                    None => txn.delete(&self.keys.one(&key)),
+                };
+                Arc::make_mut(&mut view.stored).set(key, value);
+            }
+            let document = self.read(view.stored.clone()).await?;
+            let prepared = self
+                .compile(control, &mut writer, &view.stored, document)
+                .await?;
+            if self.etcd.write(&txn).await.map_err(unconfirmed)?.succeeded {
+                self.handled.fetch_max(view.generation, Relaxed);
+                control.put_in_force(&mut writer, prepared).await;
+                return Ok(());
+            }
+        }
+        Err(super::contended())
+    }
+
+    fn check_stage(&self, control: &Control, view: &View) -> Result<(), ChangeError> {
+        let cause = match view.stored.stage() {
+            Stage::Whole => return Ok(()),
+            Stage::Empty if lock(&self.seed).is_some() => "etcd is not seeded yet".to_owned(),
+            Stage::Empty if control.snapshot().config.policies.is_empty() => return Ok(()),
+            // The first write would become the whole configuration, on every node.
+            Stage::Empty => "etcd has lost its routes and policies; restore them, or start a node with a file to seed them from".to_owned(),
+            Stage::Seeding => "etcd is being seeded".to_owned(),
+            Stage::Foreign(cause) => format!("{}: {cause}", self.keys.full(FORMAT)),
+        };
+        Err(ChangeError::Unavailable(cause))
+    }
+
+    async fn read(self: &Arc<Self>, stored: Arc<Stored>) -> Result<Document, Rejection> {
+        if let Stage::Foreign(cause) = stored.stage() {
+            return Err(Rejection::because(format!(
+                "{}: {cause}",
+                self.keys.full(FORMAT)
+            )));
+        }
+        let fleet = self.clone();
+        let loaded = off_thread(move || stored.document(&fleet.keys)).await;
+        loaded.value.ok_or(Rejection(loaded.diagnostics))
+    }
+
+    async fn compile(
+        &self,
+        control: &Arc<Control>,
+        writer: &mut Writer,
+        stored: &Stored,
+        document: Document,
+    ) -> Result<Prepared, Rejection> {
+        let mut prepared = control
+            .prepare(writer, move |options| load_document(&document, options))
+            .await;
+        if let Err(rejection) = &mut prepared {
+            stored.name_keys(&self.keys, rejection);
+        }
+        prepared
+    }
+}

@@ -1,0 +1,196 @@
+//! Several gateways on one etcd.
+//!
+//! `follow` keeps a mirror of the prefix. Everything that this node takes from the fleet comes out
+//! of that mirror: routes and policies through `config`, experiments and the halt through `absorb`.
+//! Everything that it gives is a transaction, guarded by what the mirror showed. The workers know
+//! nothing of this, and no request waits for etcd.
+
+mod absorb;
+mod config;
+mod etcd;
+mod experiments;
+mod follow;
+mod keys;
+mod mirror;
+mod seed;
+mod share;
+mod stored;
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use etcd::{Cluster, Span, Txn, unavailable};
+use gateway_policy::system::Etcd;
+use gateway_policy::{Config, Document};
+use keys::{FORMAT, Keys};
+use mirror::Mirror;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use stored::Stored;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::control::{ChangeError, Control, lock};
+use crate::files::Rejection;
+
+/// Experiments are promised to end within 10 s of losing etcd. An election, or a move to another
+/// member, takes less than this.
+const LOSS: Duration = Duration::from_secs(8);
+/// How long a write is tried again while those of other nodes get in first.
+const CONTENTION_LIMIT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Link {
+    Untried,
+    Up,
+    Down,
+}
+
+pub struct Fleet {
+    etcd: Cluster,
+    keys: Keys,
+    mirror: watch::Sender<Mirror>,
+    link: watch::Sender<Link>,
+    /// When the mirror was last known to be live.
+    heard: Mutex<Instant>,
+    /// The local file, until the prefix has been seen to hold a configuration.
+    seed: Mutex<Option<Arc<Stored>>>,
+    /// The last generation of the mirror that was put in force, or refused.
+    handled: AtomicU64,
+    /// Whether that has happened at all.
+    settled: watch::Sender<bool>,
+    /// Keeps a halt that is on its way to etcd from overtaking a later resume.
+    halt_turn: tokio::sync::Mutex<()>,
+}
+
+/// What lets a node's successor serve at once, whether or not etcd answers.
+#[derive(Serialize, Deserialize)]
+pub struct Membership {
+    routes: Vec<Value>,
+    policies: Vec<Value>,
+    silence: Duration,
+}
+
+fn contended() -> ChangeError {
+    ChangeError::Unavailable(
+        "other writes kept getting in first, and nothing was changed; try again".into(),
+    )
+}
+
+impl Fleet {
+    /// It does not touch the network.
+    pub fn new(settings: &Etcd, seed: Option<&Config>) -> Result<Self, Rejection> {
+        Ok(Self {
+            etcd: Cluster::new(settings)?,
+            keys: Keys(settings.prefix.clone()),
+            mirror: watch::Sender::default(),
+            link: watch::Sender::new(Link::Untried),
+            heard: Mutex::new(Instant::now()),
+            seed: Mutex::new(seed.map(Stored::of).map(Arc::new)),
+            handled: AtomicU64::new(0),
+            settled: watch::Sender::new(false),
+            halt_turn: tokio::sync::Mutex::default(),
+        })
+    }
+
+    /// Starts to follow etcd. A node with nothing to serve waits a little for its configuration,
+    /// so that its first clients do not get 404.
+    pub async fn join(self: &Arc<Self>, control: &Arc<Control>) {
+        tokio::spawn(self.clone().keep_absorbing(control.clone()));
+        tokio::spawn(self.clone().keep_configured(control.clone()));
+        tokio::spawn(self.clone().keep_sharing(control.clone()));
+        tokio::spawn(self.clone().follow());
+        if control.snapshot().routes.is_empty() {
+            let (mut link, mut settled) = (self.link.subscribe(), self.settled.subscribe());
+            tokio::select! {
+                _ = link.wait_for(|link| *link == Link::Down) => {}
+                _ = settled.wait_for(|settled| *settled) => {}
+                () = tokio::time::sleep(self.etcd.timeout().min(LOSS)) => {}
+            }
+        }
+    }
+
+    pub fn bequeath(&self, control: &Control) -> Membership {
+        let Document { routes, policies } = control.snapshot().config.document.clone();
+        Membership {
+            routes,
+            policies,
+            silence: lock(&self.heard).elapsed(),
+        }
+    }
+
+    pub async fn inherit(
+        &self,
+        control: &Arc<Control>,
+        membership: Membership,
+    ) -> anyhow::Result<()> {
+        let Membership {
+            routes,
+            policies,
+            silence,
+        } = membership;
+        *lock(&self.heard) = Instant::now() - silence.min(LOSS);
+        let document = Document { routes, policies };
+        let Ok(mut writer) = control.writer().await else {
+            anyhow::bail!("this process has already been replaced");
+        };
+        control
+            .apply(&mut writer, document)
+            .await
+            .context("cannot serve the old process's configuration")?;
+        Ok(())
+    }
+
+    pub fn describe(&self) -> Value {
+        json!({"connected": self.is_connected(), "endpoint": self.etcd.endpoint(), "revision": self.revision()})
+    }
+
+    fn revision(&self) -> i64 {
+        self.mirror.borrow().revision
+    }
+
+    fn is_connected(&self) -> bool {
+        *self.link.borrow() == Link::Up
+    }
+
+    fn is_lost(&self) -> bool {
+        lock(&self.heard).elapsed() >= LOSS
+    }
+
+    /// The first step of an admin write. It allows for one silent member and an election, but does
+    /// not keep the caller waiting while every member is tried.
+    async fn find_quorum(&self) -> Result<(), ChangeError> {
+        let limit = self.etcd.timeout() * 3 / 2;
+        let reached = timeout(limit, self.reach())
+            .await
+            .with_context(|| format!("no member has answered within {limit:?}"));
+        reached.flatten().map(drop).map_err(unavailable)
+    }
+
+    /// Returns once the mirror has every write to these keys that etcd had taken before the call.
+    async fn catch_up(&self, spans: &[Span]) -> Result<(), ChangeError> {
+        let began = Instant::now();
+        while began.elapsed() < CONTENTION_LIMIT {
+            let revision = self.revision();
+            let current = Txn::question(&self.keys.one(FORMAT)).if_unwritten_since(spans, revision);
+            if self.etcd.holds(&current).await.map_err(unavailable)? && revision > 0 {
+                return Ok(());
+            }
+            self.await_mirror(|mirror| mirror.revision != revision)
+                .await
+                .map_err(unavailable)?;
+        }
+        Err(contended())
+    }
+
+    async fn await_mirror(&self, shows: impl FnMut(&Mirror) -> bool) -> anyhow::Result<()> {
+        let mut mirror = self.mirror.subscribe();
+        // Long enough for the watch to move to another member.
+        timeout(LOSS, mirror.wait_for(shows))
+            .await
+            .context("the watch is behind")??;
+        Ok(())
+    }
+}
