@@ -2,6 +2,7 @@
 
 mod demo;
 mod demo_origin;
+mod demo_process;
 mod ebpf;
 mod fuzz;
 mod test;
@@ -20,6 +21,7 @@ const USAGE: &str = "\
 Usage: cargo xtask TASK
 
   run             Start a demo origin and the gateway on loopback, with requests to try
+  run --nodes N   The same with a fleet of N gateways, on an etcd that it starts
   test [ARGS]     Run every test, and list those that were skipped; ARGS go to `cargo test`
   bench [ARGS]    Measure the gateway beside nginx and HAProxy; ARGS go to `bench compare`
   soak [ARGS]     Keep the gateway under load for a long time; ARGS go to `bench soak`
@@ -31,7 +33,8 @@ fn main() -> ExitCode {
     let task = args.next().unwrap_or_default();
     let args: Vec<OsString> = args.collect();
     let outcome = match (task.to_str(), args.as_slice()) {
-        (Some("run"), []) => demo::serve(),
+        (Some("run"), []) => demo::serve_one(),
+        (Some("run"), [flag, count]) if flag == "--nodes" => demo::serve_fleet(count),
         (Some("test"), args) => test::run_all(args),
         (Some("bench"), args) => bench("compare", args),
         (Some("soak"), args) => bench("soak", args),
