@@ -20,11 +20,19 @@ const SERVING: &str = r#""message":"serving""#;
 const PANIC: &str = "a bug ended one task";
 
 /// The leader of a process group, which is killed when this is dropped.
-pub(crate) struct Process(Child);
+pub struct Process(Child);
 
 impl Process {
-    pub fn spawn(command: &mut Command) -> Self {
+    pub(crate) fn spawn(command: &mut Command) -> Self {
         Self(command.process_group(0).spawn().unwrap())
+    }
+
+    pub(crate) fn follow_log(&mut self) -> Log {
+        Log::follow(self.0.stderr.take().unwrap())
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
     }
 
     /// Leaves it unreaped, so that the group's id cannot pass to a stranger before the drop.
@@ -38,6 +46,7 @@ impl Process {
         )
     }
 
+    /// Returns its exit status.
     pub fn wait(&self) -> i32 {
         poll(|| self.exit_code()).expect("the process did not exit")
     }
@@ -61,8 +70,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub(crate) fn adopt(setup: Setup, mut process: Process) -> Self {
-        let log = Log::follow(process.0.stderr.take().unwrap());
+    pub(crate) fn adopt(setup: Setup, process: Process, log: Log) -> Self {
         poll(|| {
             (!log.lines_with(SERVING).is_empty() || process.exit_code().is_some()).then_some(())
         });

@@ -23,7 +23,7 @@ pub use admin::{ADMIN_PASSWORD, ADMIN_USER, Metrics};
 pub use config::{Node, Routes, fault, node, upstream, yaml};
 pub use environment::{Bpffs, can_load_ebpf, has_program, skip};
 pub use frames::{Frame, Frames};
-pub use gateway::Gateway;
+pub use gateway::{Gateway, Process};
 pub use load::{Crowd, Load, Statuses, noise};
 pub use log::Log;
 pub use message::{Message, request};

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::config::merge;
 use crate::environment::has_io_uring;
 use crate::gateway::Process;
-use crate::{ADMIN_PASSWORD, ADMIN_USER, Gateway, yaml};
+use crate::{ADMIN_PASSWORD, ADMIN_USER, Gateway, Log, yaml};
 
 /// Starts from two workers, free loopback ports and no eBPF. Its clones share one directory, in
 /// which the program runs, so files written there can be named by relative paths.
@@ -138,10 +138,15 @@ impl Setup {
 
     /// Like `start`, on the files that are already there.
     pub fn launch(&self) -> Gateway {
-        Gateway::adopt(
-            self.clone(),
-            Process::spawn(self.command().stdout(Stdio::null())),
-        )
+        let (process, log) = self.spawn(&[]);
+        Gateway::adopt(self.clone(), process, log)
+    }
+
+    /// Runs the program with these arguments in the background.
+    pub fn spawn(&self, arguments: &[&str]) -> (Process, Log) {
+        let mut process = Process::spawn(self.command().args(arguments).stdout(Stdio::null()));
+        let log = process.follow_log();
+        (process, log)
     }
 
     /// Runs the program with these arguments until it exits.

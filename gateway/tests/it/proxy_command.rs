@@ -188,3 +188,49 @@ fn a_bad_flag_is_refused_with_its_cause_and_the_command_never_runs() {
         .run(&["proxy", "ftp://localhost", "--abort", "503"])
         .expect(2, &["http://"]);
 }
+
+#[test]
+fn without_a_command_it_serves_until_interrupted_and_then_sums_up() {
+    let (origin, setup) = (Origin::saying("real"), setup());
+    let (process, log) = setup.spawn(&[
+        "proxy",
+        &url_of(&origin),
+        "--listen",
+        "127.0.0.1:0",
+        "--abort",
+        "503",
+        "--first",
+        "1",
+    ]);
+    let greeting = log.wait_for("listening on");
+    let address = greeting
+        .split([';', '/'])
+        .find_map(|part| part.parse().ok())
+        .unwrap();
+    assert_eq!(
+        [(); 2].map(|()| Wire::connect(address).get("/").status()),
+        [503, 200]
+    );
+    process.signal(Signal::INT);
+    assert_eq!(process.wait(), 0);
+    assert!(log.wait_for("requests 2").contains("abort 1"));
+}
+
+#[test]
+fn a_signal_is_passed_on_to_the_command() {
+    let (origin, setup) = (Origin::echo(), setup());
+    let script = "echo started >&2; exec sleep 600";
+    let (process, log) = setup.spawn(&[
+        "proxy",
+        &url_of(&origin),
+        "--abort",
+        "503",
+        "--",
+        "sh",
+        "-c",
+        script,
+    ]);
+    log.wait_for("started");
+    process.signal(Signal::TERM);
+    assert_eq!(process.wait(), 128 + Signal::TERM.as_raw());
+}

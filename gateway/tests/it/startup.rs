@@ -208,3 +208,16 @@ fn each_worker_is_a_thread_and_may_be_pinned() {
         assert!(cpus.parse::<u32>().is_ok(), "{cpus}");
     }
 }
+
+#[test]
+fn the_log_can_be_text_and_rust_log_overrides_its_level() {
+    let setup = setup()
+        .system("logging: {format: text, level: error}")
+        .env("RUST_LOG", "info");
+    let (_process, log) = setup.write_config(GOOD).spawn(&[]);
+    let line = log.wait_for("serving");
+    assert!(
+        line.contains("INFO") && line.contains("workers=2"),
+        "{line}"
+    );
+}

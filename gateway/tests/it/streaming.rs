@@ -8,6 +8,7 @@ use gateway_testkit::*;
 
 on_both_drivers!(
     large_bodies_and_slow_readers_take_no_memory,
+    a_large_download_is_intact_whatever_became_of_the_one_before,
     both_bodies_flow_at_once,
     an_upload_cut_short_never_looks_whole,
     a_download_cut_short_never_looks_whole,
@@ -55,6 +56,46 @@ fn large_bodies_and_slow_readers_take_no_memory(setup: Setup) {
     assert_eq!(read_large_late(&mut client).unwrap(), LARGE);
     let growth = gateway.peak_memory() - idle;
     assert!(growth < 4096, "{growth} KiB");
+}
+
+/// Large bodies of a known length may take another way through the kernel than small ones do.
+fn a_large_download_is_intact_whatever_became_of_the_one_before(setup: Setup) {
+    const SIZE: usize = (8 << 20) + 17;
+    let file = noise(SIZE);
+    let origin = Origin::scripted(move |request, wire| {
+        wire.send(format!("HTTP/1.1 200 OK\r\ncontent-length: {SIZE}\r\n\r\n"));
+        if request.target() == "/cut" {
+            wire.write_all(&file[..SIZE / 2])?;
+            return Err(ErrorKind::Other.into());
+        }
+        wire.write_all(&file)
+    });
+    let struck =
+        fault("interrupt: {mode: close, after_bytes: 3000000, vars: [[uri, '==', /struck]]}");
+    let gateway = setup
+        .one_worker()
+        .start(Routes::main([struck, origin.node()]));
+    let (file, mut client) = (noise(SIZE), gateway.connect());
+    for (target, length) in [("/cut", SIZE / 2), ("/struck", 3_000_000)] {
+        let mut other = gateway.begin_get(target);
+        let mut answer = other.read_head().unwrap();
+        assert_eq!(
+            other.read_body(&mut answer).unwrap_err().kind(),
+            ErrorKind::UnexpectedEof
+        );
+        assert!(
+            answer.body == file[..length],
+            "{target}: {} bytes",
+            answer.body.len()
+        );
+        assert!(client.get("/").body == file);
+    }
+    let mut leaver = gateway.begin_get("/");
+    leaver.read_exact(&mut vec![0; 1 << 20]).unwrap();
+    leaver.reset();
+    gateway.await_metric("connections_active", 1);
+    client.send(request("GET /", &[], "").repeat(2));
+    assert!(client.response().body == file && client.response().body == file);
 }
 
 fn both_bodies_flow_at_once(setup: Setup) {

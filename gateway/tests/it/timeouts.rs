@@ -12,6 +12,7 @@ on_both_drivers!(
     idle_closes_a_quiet_connection_or_websocket,
     write_drops_a_client_that_stops_reading,
     the_upstream_timeout_limits_silence_and_not_length,
+    connection_limits_a_handshake_with_an_origin,
     an_injected_delay_outlasts_every_timeout,
 );
 
@@ -99,6 +100,26 @@ fn the_upstream_timeout_limits_silence_and_not_length(setup: Setup) {
         std::io::ErrorKind::UnexpectedEof
     );
     assert_eq!(long.response().text(), ".".repeat(30));
+}
+
+fn connection_limits_a_handshake_with_an_origin(setup: Setup) {
+    // The kernel accepts for it, and then nothing answers.
+    let mute = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let origin = upstream(&[mute.local_addr().unwrap().port()]);
+    let routes = Routes::default()
+        .route("tls", [origin.clone().with("tls: true, ssl_verify: false")])
+        .route("http2", [origin.with("protocol: http2")]);
+    let gateway = setup
+        .system("timeouts: {connection_seconds: 1}")
+        .start(routes);
+    let (statuses, took) = timed(|| {
+        let clients = ["/tls", "/http2"].map(|target| gateway.begin_get(target));
+        clients.map(|mut client| client.response().status())
+    });
+    assert!(
+        statuses == [502; 2] && took >= ms(1000),
+        "{statuses:?} after {took:?}"
+    );
 }
 
 fn an_injected_delay_outlasts_every_timeout(setup: Setup) {
