@@ -63,7 +63,11 @@ impl Client {
     pub fn receive(&mut self, observer: &mut impl Observer) -> io::Result<Answer> {
         let mut reader = Reader::new(false);
         loop {
-            let count = self.stream.read(&mut self.buffer)?;
+            // A socket with a timeout is not restarted after a signal, not even an ignored one.
+            let count = match self.stream.read(&mut self.buffer) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                outcome => outcome?,
+            };
             if count == 0 {
                 return reader.close();
             }
