@@ -167,11 +167,11 @@ impl RequestHead {
             ));
         }
         let text = self.fields.text(target);
-        if text.contains(&b'#') {
+        let start = target.start as usize;
+        let mark = memchr::memchr2(b'?', b'#', text);
+        if mark.is_some_and(|mark| memchr::memchr(b'#', &text[mark..]).is_some()) {
             return Err(WireError::Malformed("the target has a fragment"));
         }
-        let start = target.start as usize;
-        let mark = text.iter().position(|&byte| byte == b'?');
         self.path = Span::new(start, start + mark.unwrap_or(text.len()));
         self.query = mark.map(|mark| Span::new(start + mark + 1, target.end as usize));
         match self.path() {

@@ -65,7 +65,7 @@ pub struct Name {
 pub struct Names {
     texts: Vec<Box<str>>,
     /// Open addressing, at most half full. A vacant slot holds `UNKNOWN`.
-    slots: Vec<NameId>,
+    slots: Vec<(Outline, NameId)>,
     /// For each initial, a bit per name length. It turns most unknown names away unhashed.
     lengths: [u64; 32],
 }
@@ -113,11 +113,18 @@ impl Names {
         if self.lengths[usize::from(initial & 31)] & length_bit(name) == 0 {
             return NameId::UNKNOWN;
         }
-        let mask = self.slots.len() - 1;
-        let mut slot = hash(name) & mask;
+        self.find(name)
+    }
+
+    fn find(&self, name: &[u8]) -> NameId {
+        let (outline, mask) = (Outline::of(name), self.slots.len() - 1);
+        let mut slot = outline.hash(name) & mask;
         loop {
-            let id = self.slots[slot];
-            if id == NameId::UNKNOWN || self.text(id).as_bytes().eq_ignore_ascii_case(name) {
+            let (candidate, id) = self.slots[slot];
+            let is_it = || {
+                name.len() <= Outline::WHOLE || self.text(id).as_bytes().eq_ignore_ascii_case(name)
+            };
+            if id == NameId::UNKNOWN || (candidate == outline && is_it()) {
                 return id;
             }
             slot = (slot + 1) & mask;
@@ -129,7 +136,8 @@ impl Names {
     }
 
     fn rebuild(&mut self) {
-        self.slots = vec![NameId::UNKNOWN; (self.texts.len() * 4).next_power_of_two()];
+        self.slots =
+            vec![(Outline::default(), NameId::UNKNOWN); (self.texts.len() * 4).next_power_of_two()];
         for index in 1..self.texts.len() {
             self.place(NameId(index as u32));
         }
@@ -138,12 +146,12 @@ impl Names {
     fn place(&mut self, id: NameId) {
         let name = self.texts[id.0 as usize].as_bytes();
         self.lengths[usize::from(name[0] & 31)] |= length_bit(name);
-        let mask = self.slots.len() - 1;
-        let mut slot = hash(name) & mask;
-        while self.slots[slot] != NameId::UNKNOWN {
+        let (outline, mask) = (Outline::of(name), self.slots.len() - 1);
+        let mut slot = outline.hash(name) & mask;
+        while self.slots[slot].1 != NameId::UNKNOWN {
             slot = (slot + 1) & mask;
         }
-        self.slots[slot] = id;
+        self.slots[slot] = (outline, id);
     }
 }
 
@@ -151,19 +159,58 @@ fn length_bit(name: &[u8]) -> u64 {
     1 << name.len().min(63)
 }
 
-/// Ignores ASCII case. It needs no secret key, since peers never insert.
+/// A name's length, and its two ends in lower case. Most names are compared by this alone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Outline {
+    ends: [u64; 2],
+    length: usize,
+}
+
+impl Outline {
+    /// Up to this length the ends meet.
+    const WHOLE: usize = 16;
+
+    #[inline]
+    fn of(name: &[u8]) -> Self {
+        let ends = if let (Some(&first), Some(&last)) = (name.first_chunk(), name.last_chunk()) {
+            [first, last].map(u64::from_le_bytes)
+        } else if let (Some(&first), Some(&last)) = (name.first_chunk(), name.last_chunk()) {
+            [first, last].map(|end| u32::from_le_bytes(end).into())
+        } else {
+            [
+                name.iter()
+                    .fold(0, |word, &byte| word << 8 | u64::from(byte)),
+                0,
+            ]
+        };
+        Self {
+            ends: ends.map(lower_case),
+            length: name.len(),
+        }
+    }
+
+    /// It needs no secret key, since peers never insert.
+    #[inline]
+    fn hash(&self, name: &[u8]) -> usize {
+        let mix = |state: u64, word: u64| {
+            (state.rotate_left(29) ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+        };
+        let mut state = self.ends.into_iter().fold(0, mix);
+        if name.len() > Self::WHOLE {
+            state = name.as_chunks().0.iter().fold(state, |state, &word| {
+                mix(state, lower_case(u64::from_le_bytes(word)))
+            });
+        }
+        (state >> 40) as usize
+    }
+}
+
+/// Lowers the ASCII letters among eight bytes at once.
 #[inline]
-fn hash(name: &[u8]) -> usize {
-    const CASE_BITS: u64 = u64::from_ne_bytes([0x20; 8]);
-    let mix = |state: u64, word: u64| {
-        (state.rotate_left(29) ^ (word | CASE_BITS)).wrapping_mul(0x9E37_79B9_7F4A_7C15)
-    };
-    let (words, tail) = name.as_chunks::<8>();
-    let state = words
-        .iter()
-        .fold(0, |state, &word| mix(state, u64::from_le_bytes(word)));
-    let tail = tail
-        .iter()
-        .fold(0, |word, &byte| word << 8 | u64::from(byte));
-    (mix(state, tail) >> 40) as usize
+fn lower_case(word: u64) -> u64 {
+    let each = |byte: u8| u64::from_ne_bytes([byte; 8]);
+    // A byte's top bit is set by the first sum from `A` up, and by the second from past `Z`.
+    let low_bits = word & each(0x7f);
+    let upper = (low_bits + each(0x80 - b'A')) & !(low_bits + each(0x7f - b'Z')) & !word;
+    word | (upper & each(0x80)) >> 2
 }

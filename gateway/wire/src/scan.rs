@@ -1,6 +1,9 @@
 //! Finds where a head ends, looking at each byte once however the head is split.
 
 use std::ops::Range;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
 
 use crate::WireError;
 use crate::syntax::is_token_byte;
@@ -30,6 +33,11 @@ impl Scanner {
         ends: LineEnds,
     ) -> Result<Option<Range<usize>>, WireError> {
         let window = &input[..input.len().min(limit)];
+        if self.scanned == 0
+            && let Some(end) = end_of_plain_head(window)
+        {
+            return Ok(Some(0..end));
+        }
         loop {
             let (head_start, line_start) = (self.head_start as usize, self.line_start as usize);
             let on_start_line = head_start == line_start;
@@ -66,4 +74,20 @@ impl Scanner {
             (self.line_start, self.scanned) = (next_line as u32, next_line as u32);
         }
     }
+}
+
+/// Most heads arrive whole and end every line in CRLF. This finds the end of such a one a block at
+/// a time, in code that compiles to vector instructions.
+#[inline]
+fn end_of_plain_head(input: &[u8]) -> Option<usize> {
+    static END: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(b"\r\n\r\n"));
+    if !is_token_byte(*input.first()?) {
+        return None;
+    }
+    let end = END.find(input)? + END.needle().len();
+    let pairs = input[..end - 1].iter().zip(&input[1..end]);
+    let has_bare_lf = pairs.fold(false, |found, (&before, &byte)| {
+        found | ((byte == b'\n') & (before != b'\r'))
+    });
+    (!has_bare_lf).then_some(end)
 }

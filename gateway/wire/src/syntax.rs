@@ -1,7 +1,25 @@
 //! The small grammar rules of RFC 9110 that several parsers share.
 
+/// Letters, digits and `others`, as a table.
+const fn alphanumerics_and(others: &[u8]) -> [bool; 256] {
+    let (mut table, mut index) = ([false; 256], 0);
+    while index < table.len() {
+        table[index] = (index as u8).is_ascii_alphanumeric();
+        index += 1;
+    }
+    index = 0;
+    while index < others.len() {
+        table[others[index] as usize] = true;
+        index += 1;
+    }
+    table
+}
+
+static TOKEN_BYTES: [bool; 256] = alphanumerics_and(b"!#$%&'*+-.^_`|~");
+static HOST_BYTES: [bool; 256] = alphanumerics_and(b"-._~%!$&'()*+;=");
+
 pub(crate) fn is_token_byte(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte)
+    TOKEN_BYTES[usize::from(byte)]
 }
 
 pub(crate) fn is_value_byte(byte: u8) -> bool {
@@ -36,13 +54,7 @@ pub(crate) fn is_authority(authority: &[u8]) -> bool {
         [b'[', literal @ .., b']'] => literal
             .iter()
             .all(|byte| byte.is_ascii_hexdigit() || matches!(byte, b':' | b'.')),
-        name => name.iter().all(|byte| {
-            byte.is_ascii_alphanumeric()
-                || matches!(
-                    byte,
-                    b'-' | b'.' | b'_' | b'~' | b'%' | b'!' | b'$' | b'&'..=b'+' | b';' | b'='
-                )
-        }),
+        name => name.iter().all(|&byte| HOST_BYTES[usize::from(byte)]),
     }
 }
 

@@ -252,5 +252,14 @@ fn interned_names_are_found_in_any_case_as_the_table_grows() {
         assert_eq!(names.text(id), format!("x-rule-{n}"));
     }
     assert_eq!(names.lookup(b"HOST"), NameId::HOST);
+    for (known, other) in [
+        ("x~", "x^"),
+        ("x-a|b", "x-a\\b"),
+        ("x-a-long-1-name-here", "x-a-long-2-name-here"),
+    ] {
+        let id = names.intern(known).id;
+        assert_eq!(names.lookup(known.to_uppercase().as_bytes()), id);
+        assert_eq!(names.lookup(other.as_bytes()), NameId::UNKNOWN);
+    }
     assert_eq!(names.lookup(b"x-rule-500"), NameId::UNKNOWN);
 }
