@@ -11,8 +11,8 @@ use super::{Failure, Retry};
 use crate::body::H1Stream;
 use crate::net::Transport;
 
-/// Room for a typical head; a larger one makes the buffer grow.
-const HEAD_BYTES: usize = 1024;
+/// Room for the fields that the gateway adds.
+const ADDED_BYTES: usize = 256;
 /// The first read of a response is sized after the last response, within these bounds, so that a
 /// small one takes one read and an idle connection pins little.
 const FIRST_READ_BYTES: std::ops::RangeInclusive<u64> = 2048..=32 * 1024;
@@ -49,7 +49,7 @@ impl H1Connection {
         write_request(
             self.stream
                 .transport
-                .output(HEAD_BYTES + request.fields.text_len()),
+                .output(ADDED_BYTES + request.fields.text_len()),
             request,
             forwarding,
         );
@@ -115,7 +115,12 @@ impl H1Connection {
             .unread_length()
             .unwrap_or(8192)
             .saturating_add(length as u64 + 1);
-        self.first_read = expected.clamp(*FIRST_READ_BYTES.start(), *FIRST_READ_BYTES.end()) as u32;
+        // A larger body is spliced, and the less of it that comes with its head the better.
+        self.first_read = if FIRST_READ_BYTES.contains(&expected) {
+            expected
+        } else {
+            *FIRST_READ_BYTES.start()
+        } as u32;
         Poll::Ready(Ok(()))
     }
 

@@ -22,7 +22,7 @@ use loss::PacketLoss;
 use pool::Lease;
 pub(crate) use pool::{Needs, Pools};
 
-use crate::body::{BodyError, Closed, H1Stream, Sink, Source, Trailers};
+use crate::body::{BodyError, Closed, H1Stream, Sink, Source, Stream, Trailers};
 use crate::worker::Worker;
 use crate::{Endpoint, RouteStats};
 
@@ -142,14 +142,6 @@ impl Back {
         }
     }
 
-    /// The connection's bytes, if it is HTTP/1.
-    pub fn h1(&mut self) -> Option<&mut H1Stream> {
-        match &mut self.link {
-            Link::H1(connection) => Some(&mut connection.stream),
-            _ => None,
-        }
-    }
-
     /// Ends the hold. A connection whose request and response are both whole goes back to its pool.
     #[inline]
     pub fn release(&mut self) {
@@ -211,6 +203,13 @@ macro_rules! on_stream {
             Link::H2($stream) => $call,
         }
     };
+}
+
+impl Stream for Back {
+    #[inline]
+    fn h1(&mut self) -> Option<&mut H1Stream> {
+        on_stream!(&mut self.link, link => link.stream.h1(), else None)
+    }
 }
 
 impl Source for Back {

@@ -2,11 +2,13 @@ use std::task::{Context, Poll, ready};
 
 use gateway_wire::{BodyDecoder, Fields, Framing, Next, write_chunk, write_last_chunk};
 
-use super::{BodyError, Closed, Sink, Source, Trailers};
-use crate::net::Transport;
+use super::{BodyError, Closed, Sink, Source, Stream, Trailers};
+use crate::net::{Pipe, Socket, Transport};
 
 /// Room for a chunk's size line and line end.
 const CHUNK_OVERHEAD: usize = 32;
+/// Below this a copy costs less than the extra system calls of a splice.
+const SPLICE_BYTES: u64 = 16 * 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Encoding {
@@ -56,9 +58,51 @@ impl H1Stream {
         self.decoder.is_done()
     }
 
+    /// Whether much of a counted body is still to come, and all of that is in the kernel.
+    #[inline]
+    pub fn can_splice_in(&mut self) -> bool {
+        self.unread_length()
+            .is_some_and(|length| length >= SPLICE_BYTES)
+            && self.transport.input().is_empty()
+            && self
+                .transport
+                .plain_socket()
+                .is_some_and(|socket| socket.can_splice())
+    }
+
+    /// A pipe with the next part of the body, or `None` if that must be copied after all.
+    pub fn poll_splice_in(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Pipe>, BodyError>> {
+        let (Some(limit), Some(socket)) = (self.decoder.remaining(), self.transport.plain_socket())
+        else {
+            return Poll::Ready(Ok(None));
+        };
+        let filled = ready!(socket.poll_splice_in(cx, limit)).map_err(|_| BodyError::Cut)?;
+        Poll::Ready(Ok(filled.map(|(pipe, count)| {
+            self.decoder.consume(count);
+            pipe
+        })))
+    }
+
+    /// The socket, if the outgoing body goes into it as it is.
+    pub fn splice_target(&mut self) -> Option<&mut Socket> {
+        self.transport
+            .plain_socket()
+            .filter(|_| self.encoding == Encoding::Plain)
+    }
+
     /// The bytes of the incoming body still unread, if its length is known.
     pub fn unread_length(&self) -> Option<u64> {
         self.decoder.remaining()
+    }
+}
+
+impl Stream for H1Stream {
+    #[inline]
+    fn h1(&mut self) -> Option<&mut H1Stream> {
+        Some(self)
     }
 }
 

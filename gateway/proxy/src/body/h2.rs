@@ -5,7 +5,7 @@ use gateway_wire::{Fields, Framing, NameId, Names, WireError};
 use h2::{RecvStream, SendStream};
 use http::header::{COOKIE, HeaderMap, HeaderName, HeaderValue, TRAILER};
 
-use super::{BodyError, Closed, Sink, Source, Trailers};
+use super::{BodyError, Closed, H1Stream, Sink, Source, Stream, Trailers};
 
 /// The two bodies of an HTTP/2 stream. Each half is set once its head has passed.
 #[derive(Default)]
@@ -55,6 +55,12 @@ impl H2Stream {
 
     fn sender(&mut self) -> Result<&mut SendStream<Bytes>, Closed> {
         self.sender.as_mut().ok_or(Closed)
+    }
+}
+
+impl Stream for H2Stream {
+    fn h1(&mut self) -> Option<&mut H1Stream> {
+        None
     }
 }
 

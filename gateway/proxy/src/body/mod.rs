@@ -26,7 +26,12 @@ pub(crate) enum BodyError {
 
 pub(crate) type Trailers = Option<Box<Fields>>;
 
-pub(crate) trait Source {
+pub(crate) trait Stream {
+    /// Only HTTP/1 has a connection to itself, which a tunnel or a splice can take over.
+    fn h1(&mut self) -> Option<&mut H1Stream>;
+}
+
+pub(crate) trait Source: Stream {
     /// Waits for data, and returns `false` at the end of the body.
     fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, BodyError>>;
 
@@ -42,7 +47,7 @@ pub(crate) trait Source {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Closed;
 
-pub(crate) trait Sink {
+pub(crate) trait Sink: Stream {
     /// Waits until some of `wanted` bytes can be written, and returns how many.
     fn poll_room(&mut self, cx: &mut Context<'_>, wanted: usize) -> Poll<Result<usize, Closed>>;
 

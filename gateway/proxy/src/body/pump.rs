@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use gateway_policy::InterruptMode;
 
-use super::{BodyError, Closed, Shaper, Sink, Source, Trailers};
+use super::{BodyError, Closed, H1Stream, Shaper, Sink, Source, Trailers};
+use crate::net::Pipe;
 
 #[derive(Clone, Copy, Debug)]
 pub enum PumpError {
@@ -47,6 +48,8 @@ pub struct Pump {
     /// Bytes taken from the source or given to the sink; it shows progress.
     pub moved: u64,
     kept_sent: usize,
+    /// Bytes on their way from socket to socket.
+    pipe: Option<Pipe>,
     trailers: Trailers,
     /// Some data has passed that is not in `kept`.
     spent: bool,
@@ -119,7 +122,7 @@ impl Pump {
     ) -> Poll<Result<(), PumpError>> {
         let written = self.poll_write(cx, kept, source, sink)?;
         // Flushing only now sends a head, its body and the body's end in one write.
-        if sink.poll_flush(cx)?.is_pending() {
+        if self.pipe.is_none() && sink.poll_flush(cx)?.is_pending() {
             self.stall = Stall::Sink;
             return Poll::Pending;
         }
@@ -143,6 +146,8 @@ impl Pump {
                 let last = self.source_ended && self.trailers.is_none();
                 self.kept_sent +=
                     ready!(self.poll_pass(cx, &kept[self.kept_sent..], last, sink))?.0;
+            } else if ready!(self.poll_splice(cx, source, sink))? {
+                continue;
             } else if ready!(self.poll_source(cx, source))? {
                 let (data, last) = source.data();
                 let (count, ended) = ready!(self.poll_pass(cx, data, last, sink))?;
@@ -159,6 +164,46 @@ impl Pump {
             }
         }
         Poll::Ready(Ok(()))
+    }
+
+    /// Moves part of a large body that nothing needs to see. Returns `false` if it cannot.
+    #[inline]
+    fn poll_splice(
+        &mut self,
+        cx: &mut Context<'_>,
+        source: &mut impl Source,
+        sink: &mut impl Sink,
+    ) -> Poll<Result<bool, PumpError>> {
+        let is_opaque =
+            !self.source_ended && self.shaper.is_none() && (self.keep_limit == 0 || self.spent);
+        let (true, Some(source), Some(sink)) = (is_opaque, source.h1(), sink.h1()) else {
+            return Poll::Ready(Ok(false));
+        };
+        if self.pipe.is_none() && !(source.can_splice_in() && sink.splice_target().is_some()) {
+            return Poll::Ready(Ok(false));
+        }
+        self.poll_through_pipe(cx, source, sink)
+    }
+
+    fn poll_through_pipe(
+        &mut self,
+        cx: &mut Context<'_>,
+        source: &mut H1Stream,
+        sink: &mut H1Stream,
+    ) -> Poll<Result<bool, PumpError>> {
+        if self.pipe.is_none() {
+            ready!(sink.poll_flush(cx))?;
+            self.pipe = ready!(source.poll_splice_in(cx))?;
+        }
+        let (Some(pipe), Some(socket)) = (&mut self.pipe, sink.splice_target()) else {
+            return Poll::Ready(Ok(false));
+        };
+        (self.spent, self.stall) = (true, Stall::Sink);
+        while !pipe.is_empty() {
+            self.moved += ready!(socket.poll_splice_out(cx, pipe)).map_err(|_| Closed)? as u64;
+        }
+        self.pipe = None;
+        Poll::Ready(Ok(true))
     }
 
     /// Writes what may pass of `data`. Returns how much that was, and whether it ended the body.

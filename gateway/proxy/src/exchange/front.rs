@@ -4,7 +4,7 @@ use std::task::Context;
 
 use gateway_wire::{Framing, ResponseHead};
 
-use crate::body::{H1Stream, Sink, Source};
+use crate::body::{Sink, Source};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Presence {
@@ -20,9 +20,6 @@ pub trait Front {
     type Stream: Source + Sink;
 
     fn stream(&mut self) -> &mut Self::Stream;
-
-    /// The connection's bytes, if it is HTTP/1.
-    fn h1(&mut self) -> Option<&mut H1Stream>;
 
     /// A half-close cannot be told from a full one; `half_close_leaves` says how to take it.
     fn poll_presence(&mut self, cx: &mut Context<'_>, half_close_leaves: bool) -> Presence;

@@ -8,7 +8,7 @@ use gateway_wire::Framing;
 
 use super::{DISCARD_BYTES, Ending, Exchange, Front, Presence, State};
 use crate::back::Upload;
-use crate::body::{Pump, PumpError, Shaper, Stall};
+use crate::body::{Pump, PumpError, Shaper, Stall, Stream};
 use crate::net::Silence;
 
 /// The most of a replaced answer that is read in order to keep its connection.
@@ -70,7 +70,9 @@ impl<F: Front> Exchange<'_, F> {
         self.front
             .send_head(response, framing, has_body, last, &self.worker.date());
 
-        if let (101, Some(client), Some(origin)) = (response.status, self.front.h1(), back.h1()) {
+        if let (101, Some(client), Some(origin)) =
+            (response.status, self.front.stream().h1(), back.h1())
+        {
             client.start_tunnel();
             origin.start_tunnel();
             (*upload, *download, back.upload) = (Pump::default(), Pump::default(), Upload::Running);

@@ -17,8 +17,10 @@ use crate::net::{self, Timer, Transport};
 use crate::worker::{Plan, Worker};
 
 const H2_PREFACE_LINE: &[u8] = b"PRI * HTTP/2.0\r\n";
-/// Room for a typical response head with a small body behind it.
-const RESPONSE_BYTES: usize = 2048;
+/// Room for the status line and for the fields that the gateway adds.
+const ADDED_BYTES: usize = 192;
+/// Up to this much of a body is given room behind its head, so that both go out in one write.
+const FIRST_BODY_BYTES: u64 = 32 * 1024;
 /// While a request waits, this much of what follows it is read in order to notice a close.
 const WATCHED_BYTES: usize = 4096;
 /// The largest read that an idle connection keeps waiting.
@@ -262,10 +264,6 @@ impl Front for H1Front {
         &mut self.stream
     }
 
-    fn h1(&mut self) -> Option<&mut H1Stream> {
-        Some(&mut self.stream)
-    }
-
     #[inline]
     fn poll_presence(&mut self, cx: &mut Context<'_>, half_close_leaves: bool) -> Presence {
         let transport = &mut self.stream.transport;
@@ -292,7 +290,9 @@ impl Front for H1Front {
         if !self.is_http10 {
             self.awaits_continue &= head.status != 100;
             write_response(
-                self.stream.transport.output(RESPONSE_BYTES),
+                self.stream
+                    .transport
+                    .output(head.fields.text_len() + ADDED_BYTES),
                 head,
                 Framing::None,
                 Persistence::Implied,
@@ -329,10 +329,14 @@ impl Front for H1Front {
             (true, true) => Persistence::KeepAlive,
             (true, false) => Persistence::Implied,
         };
+        let body_bytes = match framing {
+            Framing::Length(length @ ..=FIRST_BODY_BYTES) if has_body => length as usize,
+            _ => 0,
+        };
         write_response(
             self.stream
                 .transport
-                .output(RESPONSE_BYTES.max(head.fields.text_len() * 2)),
+                .output(head.fields.text_len() + ADDED_BYTES + body_bytes),
             head,
             framing,
             persistence,

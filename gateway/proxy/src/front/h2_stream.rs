@@ -13,7 +13,7 @@ use http::header::{CONTENT_LENGTH, DATE};
 use http::{HeaderValue, Request, StatusCode};
 
 use super::h2::OpenStream;
-use crate::body::{H1Stream, H2Stream, header_map, read_fields};
+use crate::body::{H2Stream, header_map, read_fields};
 use crate::exchange::{DISCARD_BYTES, Ending, Exchange, Front, Presence};
 use crate::net::{self, Timer};
 use crate::worker::Worker;
@@ -143,10 +143,6 @@ impl Front for H2Front {
 
     fn stream(&mut self) -> &mut H2Stream {
         &mut self.stream
-    }
-
-    fn h1(&mut self) -> Option<&mut H1Stream> {
-        None
     }
 
     fn poll_presence(&mut self, cx: &mut Context<'_>, _: bool) -> Presence {

@@ -45,7 +45,7 @@ pub fn reserve(bytes: &mut Vec<u8>, more: usize) {
     }
 }
 
-/// Bytes received and not yet used.
+/// Bytes received and not yet used. Once empty, it holds no memory.
 #[derive(Default)]
 pub struct Input {
     bytes: Vec<u8>,

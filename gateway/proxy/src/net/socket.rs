@@ -1,131 +1,34 @@
-//! A TCP socket that owns its operations in flight.
-//!
-//! monoio queues a read when it is made, and dropping it loses bytes. Kept here, a read outlives
-//! any one wait for it: callers poll it, race it against timers, and come back to it later.
+//! A TCP socket with poll-style reads and writes.
 
-use std::cell::UnsafeCell;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::pin::Pin;
-use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use monoio::io::{AsyncReadRent, AsyncWriteRentExt};
-use monoio::net::TcpStream;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use socket2::{Domain, SockRef, Type};
 
-use super::{buffer, turn};
-
-/// Keeps a socket's descriptor open.
-#[derive(Clone)]
-pub struct SocketHandle(Rc<UnsafeCell<TcpStream>>);
-
-impl SocketHandle {
-    async fn receive(self, bytes: Vec<u8>) -> Completion {
-        // SAFETY: `TcpStream` implements monoio's `Split`, which promises that a read and a write
-        // may be in flight at once through aliased references. The `Rc` keeps both on one thread.
-        unsafe { &mut *self.0.get() }.read(bytes).await
-    }
-
-    async fn send(self, bytes: Vec<u8>) -> Completion {
-        // SAFETY: as in `receive`.
-        unsafe { &mut *self.0.get() }.write_all(bytes).await
-    }
-
-    fn stream(&self) -> &TcpStream {
-        // SAFETY: reads and writes only clone the stream's descriptor; nothing mutates the stream.
-        unsafe { &*self.0.get() }
-    }
-}
-
-impl AsFd for SocketHandle {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the stream, which `self` keeps alive, closes the descriptor only when dropped.
-        unsafe { BorrowedFd::borrow_raw(self.stream().as_raw_fd()) }
-    }
-}
-
-type Completion = (io::Result<usize>, Vec<u8>);
-
-/// A place for one read and one write. It names monoio's unnameable futures, so that a
-/// connection allocates once and not once per operation.
-trait InFlight {
-    fn poll_receive(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        start: Option<Start>,
-    ) -> Poll<Completion>;
-    fn poll_send(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        start: Option<Start>,
-    ) -> Poll<Completion>;
-}
-
-type Start = (SocketHandle, Vec<u8>);
-
-pin_project_lite::pin_project! {
-    struct Operations<R, S, MakeR, MakeS> {
-        #[pin] receiving: Option<R>,
-        #[pin] sending: Option<S>,
-        receive: MakeR,
-        send: MakeS,
-    }
-}
-
-impl<R, S, MakeR, MakeS> InFlight for Operations<R, S, MakeR, MakeS>
-where
-    R: Future<Output = Completion>,
-    S: Future<Output = Completion>,
-    MakeR: Fn(SocketHandle, Vec<u8>) -> R,
-    MakeS: Fn(SocketHandle, Vec<u8>) -> S,
-{
-    fn poll_receive(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        start: Option<Start>,
-    ) -> Poll<Completion> {
-        let this = self.project();
-        drive(this.receiving, this.receive, start, cx)
-    }
-
-    fn poll_send(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        start: Option<Start>,
-    ) -> Poll<Completion> {
-        let this = self.project();
-        drive(this.sending, this.send, start, cx)
-    }
-}
-
-#[inline]
-fn drive<F: Future<Output = Completion>>(
-    mut place: Pin<&mut Option<F>>,
-    make: &impl Fn(SocketHandle, Vec<u8>) -> F,
-    start: Option<Start>,
-    cx: &mut Context<'_>,
-) -> Poll<Completion> {
-    if let Some((handle, bytes)) = start {
-        place.set(Some(make(handle, bytes)));
-    }
-    place
-        .as_pin_mut()
-        .expect("polled only once started")
-        .poll(cx)
-}
+use super::operations::{InFlight, SocketHandle, in_flight};
+use super::{Pipe, buffer, turn};
 
 /// Under epoll a read can succeed at once, without end. After this many the task steps aside.
 const READS_PER_TURN: u8 = 64;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reading {
+    No,
+    IntoBuffer,
+    AwaitingReadiness,
+}
+
 pub struct Socket {
     handle: SocketHandle,
     operations: Pin<Box<dyn InFlight>>,
-    receiving: bool,
-    sending: bool,
+    reading: Reading,
+    writing: bool,
     reads_this_turn: u8,
     /// The last read filled its buffer, so the kernel may hold more.
     filled: bool,
@@ -133,17 +36,11 @@ pub struct Socket {
 
 impl Socket {
     pub fn new(socket: socket2::Socket) -> io::Result<Self> {
-        let stream = TcpStream::from_std(socket.into())?;
         Ok(Self {
-            handle: SocketHandle(Rc::new(UnsafeCell::new(stream))),
-            operations: Box::pin(Operations {
-                receiving: None,
-                sending: None,
-                receive: SocketHandle::receive,
-                send: SocketHandle::send,
-            }),
-            receiving: false,
-            sending: false,
+            handle: SocketHandle::new(socket)?,
+            operations: in_flight(),
+            reading: Reading::No,
+            writing: false,
             reads_this_turn: 0,
             filled: false,
         })
@@ -160,8 +57,8 @@ impl Socket {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
             _ => {}
         }
-        let socket = Self::new(socket)?;
-        let writable = socket.handle.stream().writable(true).await;
+        let mut socket = Self::new(socket)?;
+        let writable = std::future::poll_fn(|cx| socket.poll_writable(cx)).await;
         socket.options().take_error()?.map_or(writable, Err)?;
         Ok(socket)
     }
@@ -173,42 +70,119 @@ impl Socket {
     /// The next bytes; none at the end of the stream. `size` applies if a new read is started.
     #[inline]
     pub fn poll_receive(&mut self, cx: &mut Context<'_>, size: usize) -> Poll<io::Result<Vec<u8>>> {
+        if self.reading == Reading::AwaitingReadiness {
+            ready!(self.poll_read_operation(cx, Reading::AwaitingReadiness, Vec::new))?;
+        }
+        let bytes =
+            ready!(self.poll_read_operation(cx, Reading::IntoBuffer, || buffer::take(size)))?;
+        self.filled = bytes.len() == bytes.capacity();
+        Poll::Ready(Ok(bytes))
+    }
+
+    /// A read in flight would take bytes out of their order.
+    pub fn can_splice(&self) -> bool {
+        self.reading != Reading::IntoBuffer
+    }
+
+    /// Waits until there is something to read, and moves up to `limit` bytes of it into a pipe.
+    /// Without a spare pipe, or at the end of the stream, it leaves things to `poll_receive`.
+    pub fn poll_splice_in(
+        &mut self,
+        cx: &mut Context<'_>,
+        limit: u64,
+    ) -> Poll<io::Result<Option<(Pipe, usize)>>> {
+        ready!(self.poll_read_operation(cx, Reading::AwaitingReadiness, Vec::new))?;
+        self.filled = true;
+        let Some(mut pipe) = Pipe::take() else {
+            return Poll::Ready(Ok(None));
+        };
+        Poll::Ready(match pipe.fill_from(self.handle.as_fd(), limit) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+            outcome => outcome.map(|count| (count > 0).then_some((pipe, count))),
+        })
+    }
+
+    #[inline]
+    fn poll_read_operation(
+        &mut self,
+        cx: &mut Context<'_>,
+        kind: Reading,
+        buffer: impl FnOnce() -> Vec<u8>,
+    ) -> Poll<io::Result<Vec<u8>>> {
         if self.reads_this_turn == READS_PER_TURN {
             self.reads_this_turn = 0;
             ready!(turn::step_aside(cx));
         }
-        let start = (!self.receiving).then(|| (self.handle.clone(), buffer::take(size)));
+        let start = (self.reading == Reading::No).then(|| (self.handle.clone(), buffer()));
         let Poll::Ready((outcome, bytes)) = self.operations.as_mut().poll_receive(cx, start) else {
-            (self.receiving, self.reads_this_turn) = (true, 0);
+            (self.reading, self.reads_this_turn) = (kind, 0);
             return Poll::Pending;
         };
-        self.receiving = false;
+        self.reading = Reading::No;
         self.reads_this_turn += 1;
-        self.filled = bytes.len() == bytes.capacity();
         Poll::Ready(outcome.map(|_| bytes))
     }
 
     /// Finishes the write in flight, then sends all that `next` yields until it yields nothing.
+    ///
+    /// Writes go through the ring, which submits those of a whole batch of requests at once. A
+    /// direct `send` spares the task a wake-up, yet costs a fifth more CPU per request.
     #[inline]
     pub fn poll_send(
         &mut self,
         cx: &mut Context<'_>,
         mut next: impl FnMut() -> io::Result<Vec<u8>>,
     ) -> Poll<io::Result<()>> {
+        let mut unsent = Vec::new();
         loop {
-            let start = match self.sending {
-                true => None,
-                false => match next()? {
-                    bytes if bytes.is_empty() => return Poll::Ready(Ok(())),
-                    bytes => Some((self.handle.clone(), bytes)),
-                },
-            };
-            self.sending = true;
-            let (outcome, bytes) = ready!(self.operations.as_mut().poll_send(cx, start));
-            self.sending = false;
-            buffer::recycle(bytes);
-            outcome?;
+            if !self.writing && unsent.is_empty() {
+                buffer::recycle(std::mem::replace(&mut unsent, next()?));
+                if unsent.is_empty() {
+                    return Poll::Ready(Ok(()));
+                }
+            }
+            let sent;
+            (sent, unsent) = ready!(self.poll_write_operation(cx, unsent))?;
+            unsent.drain(..sent);
         }
+    }
+
+    /// Call it only once `poll_send` has nothing left. It splices by system call, since the ring
+    /// would hand that to a helper thread.
+    pub fn poll_splice_out(
+        &mut self,
+        cx: &mut Context<'_>,
+        pipe: &mut Pipe,
+    ) -> Poll<io::Result<usize>> {
+        if self.writing {
+            ready!(self.poll_writable(cx))?;
+        }
+        loop {
+            match pipe.drain_into(self.handle.as_fd()) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    ready!(self.poll_writable(cx))?
+                }
+                outcome => return Poll::Ready(outcome),
+            }
+        }
+    }
+
+    fn poll_writable(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_write_operation(cx, Vec::new()).map_ok(drop)
+    }
+
+    /// Starts on `bytes`, unless an operation is in flight.
+    #[inline]
+    fn poll_write_operation(
+        &mut self,
+        cx: &mut Context<'_>,
+        bytes: Vec<u8>,
+    ) -> Poll<io::Result<(usize, Vec<u8>)>> {
+        let start = (!self.writing).then(|| (self.handle.clone(), bytes));
+        self.writing = true;
+        let (outcome, bytes) = ready!(self.operations.as_mut().poll_send(cx, start));
+        self.writing = false;
+        Poll::Ready(outcome.map(|sent| (sent, bytes)))
     }
 
     pub fn last_read_filled(&self) -> bool {
@@ -222,13 +196,8 @@ impl Socket {
 
     /// Whether the peer has closed, even behind bytes that are still unread.
     pub fn has_hung_up(&self) -> bool {
-        let mut watched = libc::pollfd {
-            fd: self.handle.as_fd().as_raw_fd(),
-            events: libc::POLLRDHUP,
-            revents: 0,
-        };
-        // SAFETY: `watched` is one valid `pollfd`, and the count says one.
-        unsafe { libc::poll(&raw mut watched, 1, 0) > 0 }
+        let mut watched = [PollFd::new(&self.handle, PollFlags::RDHUP)];
+        rustix::event::poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }
 
     /// Whether the peer has acknowledged every byte sent.

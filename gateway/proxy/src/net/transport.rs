@@ -41,6 +41,7 @@ impl Transport {
             tls: None,
             input: Input::default(),
             output: Vec::new(),
+
             last_read: 0,
             inbound: Inbound::Open,
         }
@@ -176,6 +177,11 @@ impl Transport {
                 Some(tls) => tls.encrypt(plain),
             }
         })
+    }
+
+    /// The socket, if bytes may pass it by the transport: there is no TLS.
+    pub fn plain_socket(&mut self) -> Option<&mut Socket> {
+        self.tls.is_none().then_some(&mut self.socket)
     }
 
     pub async fn flush(&mut self) -> io::Result<()> {

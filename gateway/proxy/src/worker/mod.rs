@@ -24,6 +24,8 @@ use crate::back::Pools;
 use crate::exchange::States;
 use crate::{Overlay, Shared, Snapshot, net};
 
+/// Each can hold 1 MiB of kernel memory for a slow reader. Bodies that find none free are copied.
+const MAX_PIPES: usize = 16;
 const DATE_BYTES: usize = "Thu, 01 Jan 1970 00:00:00 GMT".len();
 
 pub(crate) struct Worker {
@@ -51,7 +53,10 @@ impl Worker {
             overlay,
             tls,
         } = setup;
-        let pools = Pools::new(shared.max_upstreams_per_worker);
+        let pipes = MAX_PIPES.min(shared.max_upstreams_per_worker / 32);
+        net::allow_pipes(pipes);
+        // Their two ends come out of the descriptors for upstreams.
+        let pools = Pools::new(shared.max_upstreams_per_worker - 2 * pipes);
         let worker = Self {
             halted: Cell::new(overlay.halted),
             index,
