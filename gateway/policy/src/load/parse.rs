@@ -1,7 +1,7 @@
 //! From bytes to a tree, or to the one error that prevents it.
 
 use super::diagnostic::{Diagnostic, LineIndex, Location};
-use super::tree::{TOO_DEEP, Tree};
+use super::tree::{RUNAWAY_ALIASES, TOO_DEEP, Tree};
 use super::{MAX_FILE_BYTES, Source, env};
 use std::borrow::Cow;
 
@@ -93,6 +93,10 @@ fn syntax_error(name: &str, text: &str, error: &serde_yaml::Error) -> Diagnostic
     if let Some(start) = message.find(TOO_DEEP) {
         // Before it stands a path as long as the nesting.
         message.drain(..start);
+    }
+    // The parser has a limit on aliases too, whose message does not name them.
+    if message == "repetition limit exceeded" {
+        message = RUNAWAY_ALIASES.to_owned();
     }
     let found = text
         .lines()

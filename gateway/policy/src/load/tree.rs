@@ -13,6 +13,9 @@ use std::fmt;
 const MAX_DEPTH: usize = 100;
 pub(super) const TOO_DEEP: &str = "nested too deep: the limit is 100 levels, and 32 for conditions";
 
+pub(super) const RUNAWAY_ALIASES: &str =
+    "YAML aliases expand beyond the limit for a file of this size";
+
 /// A value weighs this much, plus its text. Aliases may bring a document to `SPARE_WEIGHT` more
 /// than a file of its size could weigh without them.
 const VALUE_WEIGHT: usize = 16;
@@ -201,9 +204,7 @@ impl<'s> Slot<'_, 's> {
             return Err(E::custom(TOO_DEEP));
         }
         let weight_left = builder.weight_left.checked_sub(VALUE_WEIGHT + text.len());
-        builder.weight_left = weight_left.ok_or_else(|| {
-            E::custom("YAML aliases expand beyond the limit for a file of this size")
-        })?;
+        builder.weight_left = weight_left.ok_or_else(|| E::custom(RUNAWAY_ALIASES))?;
         let item = Item {
             kind,
             text: env::unmask(text),
