@@ -39,7 +39,13 @@ impl Wire {
     /// Whether the peer neither sends nor closes for this long.
     pub fn is_silent_for(&mut self, time: Duration) -> bool {
         self.stream().set_read_timeout(Some(time)).unwrap();
-        let read = self.0.fill_buf().map(drop);
+        // Another test's child that ends can interrupt a read that has a timeout.
+        let read = loop {
+            match self.0.fill_buf() {
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                outcome => break outcome.map(drop),
+            }
+        };
         self.stream().set_read_timeout(Some(PATIENCE)).unwrap();
         read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
