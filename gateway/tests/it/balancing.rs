@@ -11,6 +11,7 @@ on_both_drivers!(
     a_target_that_refuses_is_passed_over,
     an_origins_500_is_a_success_and_a_dead_one_is_an_error,
     a_name_is_resolved,
+    a_name_that_does_not_resolve_is_that_upstreams_error,
 );
 
 /// Origins that answer with their letter, and never answer `/stall`.
@@ -116,4 +117,20 @@ fn a_name_is_resolved(setup: Setup) {
         origin.last_request().all("host"),
         [format!("localhost:{}", origin.port)]
     );
+}
+
+fn a_name_that_does_not_resolve_is_that_upstreams_error(setup: Setup) {
+    // The resolver refuses an empty label by itself, so no name server is asked.
+    let nowhere = node("upstream", "targets: [{host: no..such, port: 80}]");
+    let origin = Origin::saying("here");
+    let gateway = setup.start(
+        Routes::default()
+            .route("lost", [nowhere])
+            .route("found", [origin.node()]),
+    );
+    assert_eq!(
+        gateway.get("/lost").outcome(),
+        (502, "UPSTREAM_CONNECTION_ERROR")
+    );
+    assert_eq!(gateway.get("/found").outcome(), (200, "here"));
 }

@@ -17,6 +17,7 @@ on_both_drivers!(
     a_stream_past_the_limit_is_refused,
     a_header_list_past_the_limit_is_refused,
     a_client_that_resets_without_end_loses_its_own_connection,
+    a_client_that_gives_up_on_injected_delays_keeps_its_connection,
     ambiguous_fields_are_refused_before_any_is_forwarded,
     a_body_of_the_wrong_length_is_never_forwarded_whole,
     prior_knowledge_is_refused_when_http2_is_off,
@@ -108,6 +109,33 @@ fn a_client_that_resets_without_end_loses_its_own_connection(setup: Setup) {
             (Frame::GOAWAY, ENHANCE_YOUR_CALM)
         );
         gateway.await_metric("faults_active", 0);
+    });
+}
+
+fn a_client_that_gives_up_on_injected_delays_keeps_its_connection(setup: Setup) {
+    with_a_bystander(setup, |gateway| {
+        let (mut client, _) = Frames::connect(gateway.address);
+        let mut ids = (1..).step_by(2);
+        for _ in 0..7 {
+            let held: Vec<u32> = ids.by_ref().take(200).collect();
+            for &id in &held {
+                client
+                    .request(id, "GET /held", &[], Frame::END_STREAM)
+                    .unwrap();
+            }
+            gateway.await_metric("faults_active", 200);
+            std::thread::sleep(ms(20));
+            for id in held {
+                client
+                    .send(Frame::RST_STREAM, 0, id, &CANCEL.to_be_bytes())
+                    .unwrap();
+            }
+            gateway.await_metric("faults_active", 0);
+        }
+        client
+            .request(ids.next().unwrap(), "GET /plain", &[], Frame::END_STREAM)
+            .unwrap();
+        assert!(client.next_of(&VERDICTS).unwrap().is_200());
     });
 }
 

@@ -9,6 +9,8 @@ use gateway_testkit::*;
 on_both_drivers!(
     large_bodies_and_slow_readers_take_no_memory,
     a_large_download_is_intact_whatever_became_of_the_one_before,
+    more_stalled_downloads_than_pipes_each_get_their_own_bytes,
+    a_large_body_ends_exactly_at_its_length_both_ways,
     both_bodies_flow_at_once,
     an_upload_cut_short_never_looks_whole,
     a_download_cut_short_never_looks_whole,
@@ -96,6 +98,60 @@ fn a_large_download_is_intact_whatever_became_of_the_one_before(setup: Setup) {
     gateway.await_metric("connections_active", 1);
     client.send(request("GET /", &[], "").repeat(2));
     assert!(client.response().body == file && client.response().body == file);
+}
+
+fn more_stalled_downloads_than_pipes_each_get_their_own_bytes(setup: Setup) {
+    const SIZE: usize = 12 << 20;
+    const CLIENTS: usize = 24;
+    let file = noise(SIZE + CLIENTS);
+    let origin = Origin::scripted(move |request, wire| {
+        let start: usize = request.target()[1..].parse().unwrap();
+        wire.send(format!("HTTP/1.1 200 OK\r\ncontent-length: {SIZE}\r\n\r\n"));
+        wire.write_all(&file[start..start + SIZE])
+    });
+    let gateway = setup.one_worker().start(Routes::main([origin.node()]));
+    let clients: Vec<Wire> = (0..CLIENTS)
+        .map(|start| gateway.begin_get(&format!("/{start}")))
+        .collect();
+    let file = noise(SIZE + CLIENTS);
+    eventually_eq(CLIENTS, || origin.request_count());
+    // Last first, so that it is served while the others hold every pipe.
+    for (start, mut client) in clients.into_iter().enumerate().rev() {
+        assert!(
+            client.response().body == file[start..start + SIZE],
+            "download {start}"
+        );
+    }
+}
+
+fn a_large_body_ends_exactly_at_its_length_both_ways(setup: Setup) {
+    const SIZE: usize = 300_000;
+    let origin = Origin::scripted(|request, wire| {
+        wire.read_body(request)?;
+        let head = format!(
+            "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n",
+            request.body.len()
+        );
+        let stray = b"HTTP/1.1 500 Stray\r\ncontent-length: 0\r\n\r\n";
+        wire.write_all(&[head.as_bytes(), &request.body, stray].concat())
+    });
+    let gateway = setup.one_worker().start(Routes::main([origin.node()]));
+    let (upload, mut client) = (noise(SIZE), gateway.connect());
+    let head = request("POST /", &[&format!("content-length: {SIZE}")], "");
+    client.send(
+        [
+            head.as_bytes(),
+            &upload,
+            request("GET /next", &[], "").as_bytes(),
+        ]
+        .concat(),
+    );
+    assert!(client.response().body == upload);
+    assert_eq!(client.response().outcome(), (200, ""));
+    assert_eq!(
+        (origin.last_request().target(), origin.connections()),
+        ("/next", 2)
+    );
 }
 
 fn both_bodies_flow_at_once(setup: Setup) {

@@ -12,7 +12,7 @@ mod state;
 mod tally;
 
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use gateway_policy::{InterruptMode, Step, Walk};
 
@@ -143,6 +143,11 @@ impl<'a, F: Front> Exchange<'a, F> {
             self.discard_request_body().await;
         }
         ending
+    }
+
+    /// Whether a fault has struck this request, which is at least `age` old.
+    pub fn was_faulted_for(&self, age: Duration) -> bool {
+        !self.state.transaction.effects.injected.is_empty() && self.started.elapsed() >= age
     }
 
     /// Returns the time, and whether the request was read to its end.

@@ -1,6 +1,7 @@
 //! One request on an HTTP/2 connection.
 
 use std::task::Context;
+use std::time::Duration;
 
 use bytes::Bytes;
 use gateway_policy::InterruptMode;
@@ -17,6 +18,9 @@ use crate::body::{H2Stream, header_map, read_fields};
 use crate::exchange::{DISCARD_BYTES, Ending, Exchange, Front, Presence};
 use crate::net::{self, Timer};
 use crate::worker::Worker;
+
+/// A reset sooner than this did not wait for anything.
+const HASTY_RESET: Duration = Duration::from_millis(10);
 
 struct H2Front {
     stream: H2Stream,
@@ -60,9 +64,12 @@ pub fn serve_stream(
             verdict,
         );
         let ending = exchange.run().await;
+        // Deadlines that pass under an injected delay are the drill at work, not an abuse.
+        let gave_up_on_a_fault = ending == Ending::Gone && exchange.was_faulted_for(HASTY_RESET);
         exchange.finish();
         let reason = match ending {
             Ending::Answered => return,
+            Ending::Gone if gave_up_on_a_fault => return,
             Ending::Gone => return session.count_reset(),
             Ending::Struck(InterruptMode::Close) => Reason::CANCEL,
             Ending::Struck(InterruptMode::Garbage) => Reason::PROTOCOL_ERROR,
