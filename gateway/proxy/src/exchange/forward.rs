@@ -231,7 +231,12 @@ impl<F: Front> Exchange<'_, F> {
             let _ = self.front.stream().poll_flush(cx).map_err(|_| Stop::GONE)?;
         }
         let needs_body = back.upload == Upload::Running && upload.stall == Stall::Source;
-        if !needs_body && self.front.poll_presence(cx, false) == Presence::Gone {
+        let is_watched = !needs_body
+            && self
+                .timer
+                .poll_until(cx, self.started + F::UNWATCHED)
+                .is_ready();
+        if is_watched && self.front.poll_presence(cx, false) == Presence::Gone {
             return Poll::Ready(Err(Stop::GONE));
         }
         if needs_body && (upload.moved > 0 || !self.front.awaits_continue()) {

@@ -1,6 +1,7 @@
 //! What an exchange needs of a client, whichever protocol it speaks.
 
 use std::task::Context;
+use std::time::Duration;
 
 use gateway_wire::{Framing, ResponseHead};
 
@@ -18,6 +19,9 @@ pub enum Presence {
 pub trait Front {
     /// The source of the request's body, and the sink of the response's.
     type Stream: Source + Sink;
+
+    /// How long a request waits for its origin before its client is watched for leaving.
+    const UNWATCHED: Duration;
 
     fn stream(&mut self) -> &mut Self::Stream;
 

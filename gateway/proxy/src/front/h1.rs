@@ -259,6 +259,10 @@ impl H1Front {
 impl Front for H1Front {
     type Stream = H1Stream;
 
+    /// Watching takes a read that finds nothing and must be armed. One made after the answer often
+    /// finds the next request, which saves the kernel that work.
+    const UNWATCHED: Duration = Duration::from_millis(250);
+
     #[inline]
     fn stream(&mut self) -> &mut H1Stream {
         &mut self.stream

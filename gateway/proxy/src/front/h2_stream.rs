@@ -148,6 +148,8 @@ fn response(head: &ResponseHead) -> http::Response<()> {
 impl Front for H2Front {
     type Stream = H2Stream;
 
+    const UNWATCHED: Duration = Duration::ZERO;
+
     fn stream(&mut self) -> &mut H2Stream {
         &mut self.stream
     }
