@@ -1,7 +1,9 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::admin_client::AdminFlags;
@@ -40,6 +42,9 @@ enum Command {
     Schema(schema::Arguments),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command into a directory, for packaging
+    #[command(hide = true)]
+    ManPages { directory: PathBuf },
 }
 
 pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
@@ -58,6 +63,11 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "gateway", &mut script);
             commands::print(script)
+        }
+        Some(Command::ManPages { directory }) => {
+            clap_mangen::generate_to(Cli::command(), &directory)
+                .map(|()| ExitCode::SUCCESS)
+                .with_context(|| format!("cannot write into {}", directory.display()))
         }
     };
     outcome.unwrap_or_else(|error| {
