@@ -2,6 +2,7 @@
 
 mod client;
 mod h1;
+mod h1_front;
 mod h2;
 mod h2_stream;
 
@@ -27,7 +28,7 @@ pub(crate) fn spawn_connection(
     admission: Admission,
 ) {
     let mut client = Client::new(&worker.shared, remote);
-    let mut front = h1::H1Front::new(Transport::new(socket));
+    let mut front = h1_front::H1Front::new(Transport::new(socket));
     // Whatever is rare is boxed, since this future's size is what an idle connection costs.
     net::spawn(async move {
         let _held = (admission, worker.tasks.enrol().await);
