@@ -3,6 +3,7 @@
 mod demo;
 mod demo_origin;
 mod demo_process;
+mod dist;
 mod ebpf;
 mod fuzz;
 mod test;
@@ -26,6 +27,7 @@ Usage: cargo xtask TASK
   bench [ARGS]    Measure the gateway beside nginx and HAProxy; ARGS go to `bench compare`
   soak [ARGS]     Keep the gateway under load for a long time; ARGS go to `bench soak`
   fuzz [ARGS]     Fuzz each parser for five minutes; ARGS are [TARGET] [--seconds N]
+  dist [ARGS]     Make a .deb and a tarball in target/dist; --binary PATH packages that build
   ebpf [--check]  Rebuild the committed eBPF object, or check that it matches its source";
 
 fn main() -> ExitCode {
@@ -39,6 +41,8 @@ fn main() -> ExitCode {
         (Some("bench"), args) => bench("compare", args),
         (Some("soak"), args) => bench("soak", args),
         (Some("fuzz"), args) => fuzz::run_targets(args),
+        (Some("dist"), []) => dist::build_and_package(),
+        (Some("dist"), [flag, binary]) if flag == "--binary" => dist::package(binary.as_ref()),
         (Some("ebpf"), []) => ebpf::rebuild(),
         (Some("ebpf"), [flag]) if flag == "--check" => ebpf::check(),
         (Some("" | "help" | "-h" | "--help"), _) => {

@@ -1,0 +1,13 @@
+listener:
+  port: 8080
+runtime:
+  # As many as the CPUs that the pod requests. With no CPU limit, the default is all of the node's.
+  workers: 1
+admin:
+  # Probes come from outside the pod. The Service does not expose this port.
+  bind: 0.0.0.0
+  port: 9090
+  username: ${ADMIN_USER}
+  password: ${ADMIN_PASSWORD}
+logging:
+  access: faults

@@ -1,0 +1,179 @@
+#!/usr/bin/env bash
+# Installs what `cargo xtask dist` made, runs it as its unit says, and purges it. Run it as root:
+#
+#   gateway/packaging/test.sh target/dist
+#
+# It works in namespaces of its own, on overlays, so the machine is left as it was. systemd does not
+# run there: setpriv stands in for the unit's user and capabilities, and strace for its filter.
+set -euo pipefail
+export LC_ALL=C no_proxy='*'
+
+if (($$ != 1)); then
+  work=$(mktemp -d)
+  trap 'rmdir "$work"' EXIT
+  timeout --signal=KILL 120 unshare --mount --net --pid --mount-proc --kill-child \
+    bash "$0" "$(realpath "${1:?give the directory of the packages}")" "$work"
+  exit
+fi
+dist=$1 work=$2
+unit=/usr/lib/systemd/system/gateway.service
+
+fail() {
+  echo "FAILED: $*" >&2
+  cat "$work"/*.log >&2
+  exit 1
+}
+
+expect() {
+  [[ $2 == "$3" ]] || fail "$1: expected '$2', got '$3'"
+  echo "ok: $1"
+}
+
+await() {
+  for _ in {1..200}; do
+    "$@" && return
+    sleep 0.1
+  done
+  fail "timed out on: $*"
+}
+
+setting() { sed -n "s/^$1=//p" "$unit"; }
+status() { curl --silent --output /dev/null --write-out '%{http_code}' "$@" http://localhost:8080/; }
+announced() { grep -A1 ^MAINPID= "$work/notify.log" | grep -c ^READY=1 | grep -qx "$1"; }
+main_pid() { sed -n 's/^MAINPID=//p' "$work/notify.log" | tail -1; }
+counted() { gateway counters --json | grep -q "\"abort\": $1,"; }
+
+isolate() {
+  mount -t tmpfs tmpfs "$work"
+  cd "$work"
+  touch setup.log
+  for top in etc usr var; do
+    mkdir -p "upper/$top" "scratch/$top"
+    mount -t overlay -o "lowerdir=/$top,upperdir=$work/upper/$top,workdir=$work/scratch/$top" overlay "/$top"
+  done
+  # This also hides the machine's own systemd from the maintainer scripts.
+  mount -t tmpfs -o mode=0755 tmpfs /run
+  # With the mode that systemd gives it.
+  mount -t bpf -o mode=0700 bpf /sys/fs/bpf
+  ip link set lo up
+  export PATH=/usr/bin:/usr/sbin
+  # Slim images tell dpkg to leave out documents.
+  rm -f /etc/dpkg/dpkg.cfg.d/*
+}
+
+install_deb() {
+  dpkg --install "$dist"/gateway_*.deb >>setup.log
+  expect "the files match their sums" "" "$(dpkg --verify gateway)"
+  expect "systemd accepts the unit" "" "$(systemd-analyze verify "$unit" 2>&1 || echo refused)"
+  expect "the files in /etc are conffiles" 3 "$(dpkg-query --show --showformat='${Conffiles}' gateway | grep -c /etc/gateway/)"
+  expect "only root reads the secrets" "root 600" "$(stat -c '%U %a' /etc/gateway/environment)"
+  (cd /etc/gateway && gateway check --deny-warnings --system-config system.yaml --gateway-config gateway.yaml)
+  zgrep -q 'expect\\-injected' /usr/share/man/man1/gateway-proxy.1.gz || fail "the man page lacks a flag"
+  for holder in 'Leon Sorokin' 'Microsoft Corporation, Daan Leijen' 'Brian Smith'; do
+    grep -q "$holder" /usr/share/doc/gateway/THIRD-PARTY-NOTICES || fail "no notice for $holder"
+  done
+}
+
+# Its answer is large enough to be spliced.
+start_origin() {
+  { printf 'HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 4000000\r\n\r\n' && head -c 4000000 /dev/zero; } >answer
+  socat TCP-LISTEN:3000,bind=127.0.0.1,fork,reuseaddr SYSTEM:"sed -n '/^.\$/q'; cat answer" 2>>origin.log &
+}
+
+start_service() {
+  local user source target capabilities command
+  user=$(setting User)
+  IFS=: read -r source target <<<"$(setting BindPaths)"
+  install -d -o "$user" "/var/lib/$(setting StateDirectory)" "$target"
+  mount --bind "${source#-}" "$target"
+  capabilities=-all,$(setting AmbientCapabilities | sed 's/CAP_/+/g; s/ /,/g' | tr '[:upper:]' '[:lower:]')
+  read -ra command <<<"$(setting ExecStart)"
+
+  socat -u UNIX-RECV:/run/notify,mode=0666 - >notify.log &
+  await test -S /run/notify
+  env -i PATH="$PATH" "$(setting Environment)" NOTIFY_SOCKET=/run/notify strace --follow-forks --output=trace \
+    setpriv --reuid="$user" --regid="$(setting Group)" --clear-groups --no-new-privs \
+    --{inh-caps,ambient-caps,bounding-set}="$capabilities" "${command[@]}" 2>gateway.log &
+  tracer=$!
+  await announced 1
+}
+
+exercise() {
+  expect "it has CAP_BPF and CAP_NET_BIND_SERVICE alone" 0000008000000400 "$(sed -n 's/^CapEff:\t//p' "/proc/$(main_pid)/status")"
+  expect "ordinary traffic passes" 200 "$(status)"
+  expect "a request that asks is aborted" 503 "$(status -H 'x-drill: abort')"
+  await counted 1
+
+  sed -i 's/http_status: 503/http_status: 429/' /etc/gateway/gateway.yaml
+  setting ExecReload | MAINPID=$(main_pid) sh -e
+  await eval "[[ \$(status -H 'x-drill: abort') == 429 ]]"
+
+  # An upgrade of the package, which also brings in the system calls of other settings.
+  echo 'runtime: { pin_cpus: true }' >>/etc/gateway/system.yaml
+  dpkg --install "$dist"/gateway_*.deb >>setup.log
+  kill -USR2 "$(main_pid)"
+  await announced 2
+  expect "the new binary serves" /usr/bin/gateway "$(readlink "/proc/$(main_pid)/exe")"
+  expect "edits outlast an upgrade" 429 "$(status -H 'x-drill: abort')"
+
+  kill -TERM "$(main_pid)"
+  wait "$tracer"
+  await counted "$(grep -c '"faults":"abort"' gateway.log)"
+  expect "it logged no warning" "" "$(grep -E '"(WARN|ERROR)"' gateway.log)"
+}
+
+expand_calls() {
+  for name; do
+    if [[ $name == @* ]]; then
+      # shellcheck disable=SC2046 # A word for each member.
+      expand_calls $(systemd-analyze syscall-filter "$name" | sed -n 's/^ \+\([@a-z_]\)/\1/p')
+    else
+      echo "$name"
+    fi
+  done
+}
+
+check_filter() {
+  local allowed='' line names
+  while read -r line; do
+    read -ra names <<<"${line#\~}"
+    if [[ $line == \~* ]]; then
+      allowed=$(grep -vxFf <(expand_calls "${names[@]}") <<<"$allowed")
+    else
+      allowed+=$'\n'$(expand_calls "${names[@]}")
+    fi
+  done < <(setting SystemCallFilter)
+  sed -n '/execve("\/usr\/bin\/gateway"/,$ s/^[0-9]* *\([a-z0-9_]\+\)(.*/\1/p' trace | sort -u >used
+  for call in bpf io_uring_enter sched_setaffinity splice; do
+    grep -qx "$call" used || fail "the trace has no $call"
+  done
+  expect "the filter allows every call that was made" "" "$(grep -vxF "$allowed" used)"
+}
+
+purge() {
+  umount /run/gateway/pins
+  systemctl --quiet enable gateway
+  dpkg --purge gateway >>setup.log
+  # The cache is man's own, from when systemd-analyze looked for the page.
+  expect "no file is left" "" "$(find upper /sys/fs/bpf -path '*gateway*' -not -path '*/var/cache/man/*')"
+  expect "no account is left" "" "$(getent passwd gateway; getent group gateway)"
+}
+
+install_tarball() {
+  tar -xf "$dist"/gateway-*.tar.gz
+  cp -r --remove-destination gateway-*/{bin,lib,share} /usr/local
+  cp -rn gateway-*/etc/gateway /etc
+  systemd-sysusers gateway.conf 2>>setup.log
+  systemd-tmpfiles --create gateway.conf
+  expect "systemd accepts the tarball's unit" "" "$(systemd-analyze verify gateway.service 2>&1 || echo refused)"
+  expect "the tarball's user can pin" gateway "$(stat -c %U /sys/fs/bpf/gateway)"
+}
+
+isolate
+install_deb
+start_origin
+start_service
+exercise
+check_filter
+purge
+install_tarball
