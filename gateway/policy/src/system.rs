@@ -24,7 +24,7 @@ pub fn load_system(source: Source, env: Env) -> Loaded<System> {
         if root.is_null() {
             Some(System::default())
         } else {
-            object().read(root)
+            object().then(check_ports).read(root)
         }
     })
 }
@@ -330,6 +330,26 @@ fn check_admin(admin: Admin, at: At) -> Option<Admin> {
         );
     }
     Some(admin)
+}
+
+/// A start would only say that the address is in use, and `gateway check` nothing at all.
+fn check_ports(system: System, root: At) -> Option<System> {
+    let listener = &system.listener;
+    let clashes = |admin: &Admin| {
+        let (one, other) = (admin.bind, listener.bind);
+        let overlap = one == other || one.is_unspecified() || other.is_unspecified();
+        admin.port != 0
+            && admin.port == listener.port
+            && one.is_ipv4() == other.is_ipv4()
+            && overlap
+    };
+    if system.admin.as_ref().is_some_and(clashes) {
+        root.near("admin").near("port").error_with(
+            format!("the listener has port {} too", listener.port),
+            "give `admin.port` and `listener.port` different values".to_owned(),
+        );
+    }
+    Some(system)
 }
 
 fn check_server_name(name: String, at: At) -> Option<String> {

@@ -1,6 +1,7 @@
 //! From bytes to a tree, or to the one error that prevents it.
 
 use super::diagnostic::{Diagnostic, LineIndex, Location};
+use super::reader::QUOTE_IT;
 use super::tree::{RUNAWAY_ALIASES, TOO_DEEP, Tree};
 use super::{MAX_FILE_BYTES, Source, env};
 use std::borrow::Cow;
@@ -98,25 +99,37 @@ fn syntax_error(name: &str, text: &str, error: &serde_yaml::Error) -> Diagnostic
     if message == "repetition limit exceeded" {
         message = RUNAWAY_ALIASES.to_owned();
     }
-    let found = text
-        .lines()
-        .nth(line.saturating_sub(1))
-        .and_then(|line| line.chars().nth(column.saturating_sub(1)));
-    let help = match found {
-        Some('\t') => Some("indent with spaces, not tabs"),
-        _ if message.contains("tag") || message.contains("block scalar") => {
-            Some(super::reader::QUOTE_IT)
-        }
-        Some('>' | '!' | '*' | '|' | '@' | '%' | '&' | '`') => Some(super::reader::QUOTE_IT),
-        _ => None,
-    };
+    let help = syntax_help(text, line, column, &message);
     let location = Location {
         file: name.to_owned(),
         line,
         column,
     };
     Diagnostic {
-        help: help.map(str::to_owned),
+        help,
         ..Diagnostic::error(Some(location), message)
     }
+}
+
+fn syntax_help(text: &str, line: usize, column: usize, message: &str) -> Option<String> {
+    let written = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    let help = match written.chars().nth(column.saturating_sub(1)) {
+        Some('\t') => "indent with spaces, not tabs",
+        _ if written.starts_with("```") => "remove the lines of Markdown's code fence",
+        _ if message.contains("tag") || message.contains("block scalar") => QUOTE_IT,
+        Some('>' | '!' | '*' | '|' | '@' | '%' | '&' | '`') => QUOTE_IT,
+        _ => {
+            // Text copied from a web page has these, and the parser stumbles only further on.
+            let (number, _) = (1..=line).zip(text.lines()).find(|(_, written)| {
+                ["\u{a0}", "-\u{a0}"]
+                    .iter()
+                    .any(|start| written.trim_start_matches(' ').starts_with(start))
+                    || written.contains(":\u{a0}")
+            })?;
+            return Some(format!(
+                "line {number} has a no-break space (U+00A0), which YAML takes for a letter; use a plain space"
+            ));
+        }
+    };
+    Some(help.to_owned())
 }

@@ -8,6 +8,7 @@ use ahash::AHashSet;
 use serde_json::Value;
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell, RefCell};
+use std::str::FromStr;
 
 pub(super) const QUOTE_IT: &str = "put the value in quotes, as in \"!=\" or \">=\"";
 
@@ -255,6 +256,16 @@ impl<'r> At<'r> {
             _ => self.error(format!("expected {expected}, found {}", self.described())),
         }
         None
+    }
+
+    /// Like `mismatch`, where a bare `V` is expected, which may have been put in quotes.
+    pub fn bare_mismatch<V: FromStr, T>(self, expected: &str) -> Option<T> {
+        if matches!(self.kind(), Kind::Text) && self.written().parse::<V>().is_ok() {
+            let message = format!("expected {expected}, found the text {}", self.described());
+            self.error_with(message, "write it without quotes".to_owned());
+            return None;
+        }
+        self.mismatch(expected)
     }
 
     /// The help line for a `word` that is none of the names which the document itself defines.

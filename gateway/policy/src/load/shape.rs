@@ -118,7 +118,7 @@ impl Shape for Flag {
                 .substituted()
                 .and_then(|text| text.trim().to_ascii_lowercase().parse().ok()),
         };
-        value.or_else(|| at.mismatch("true or false"))
+        value.or_else(|| at.bare_mismatch::<bool, _>("true or false"))
     }
 
     fn schema(&self) -> Value {
@@ -165,7 +165,7 @@ impl<T: Copy + TryFrom<u64> + TryInto<u64>> Shape for Whole<T> {
 
     fn read(&self, at: At) -> Option<T> {
         self.parse(at)
-            .or_else(|| at.mismatch(&format!("a whole number, {}", self.range())))
+            .or_else(|| at.bare_mismatch::<u64, _>(&format!("a whole number, {}", self.range())))
     }
 
     fn schema(&self) -> Value {

@@ -215,6 +215,15 @@ fn bad_yaml_is_refused_at_its_place() {
             EXAMPLE.replace("path: /api/*", "path: api"),
             "starts with `/`",
         ),
+        (format!("```yaml\n{EXAMPLE}```\n"), "code fence"),
+        (
+            "routes:\n  - name:\u{a0}a\n    policy: p\n".into(),
+            "line 2 has a no-break space",
+        ),
+        (
+            "routes:\n  - name: a\n\u{a0}\u{a0}\u{a0}\u{a0}policy: p\n    match: {}\n".into(),
+            "line 3 has a no-break space",
+        ),
         (EXAMPLE.replace(":-3000", ""), "ORIGIN_PORT is not set"),
     ] {
         assert_says(load_with(&text, &OPTIONS), false, words);
@@ -255,6 +264,12 @@ fn what_is_probably_a_mistake_draws_a_warning() {
 }
 
 #[test]
+fn the_two_ports_may_be_equal_on_different_addresses() {
+    let text = "listener: {bind: 127.0.0.2, port: 9090}\nadmin: {username: a, password: b}";
+    assert_eq!(said(&system(text)), "");
+}
+
+#[test]
 fn a_bad_system_file_is_refused_without_its_secrets() {
     for (text, words) in [
         ("logging: {level: wran}", "`warn`"),
@@ -267,6 +282,12 @@ fn a_bad_system_file_is_refused_without_its_secrets() {
         ("admin: {username: a, password:hunter2}", "unknown key"),
         ("admin: {username: a, password: [hunter2]}", "found a list"),
         ("listener: {port: ${SECRET}}", "found \"${SECRET}\""),
+        ("listener: {port: '8080'}", "without quotes"),
+        ("http2: {enabled: 'true'}", "without quotes"),
+        (
+            "listener: {port: 9090}\nadmin: {username: a, password: hunter2}",
+            "admin: the listener has port 9090 too",
+        ),
         ("timeouts: {read_seconds: 0}", "above 0"),
         ("config: {source: etcd}", "at least one endpoint"),
         (
