@@ -42,8 +42,8 @@ pub struct AdminClient {
 impl AdminClient {
     pub fn new(flags: &AdminFlags) -> anyhow::Result<Self> {
         let variable = |name| {
-            std::env::var(name).with_context(|| {
-                format!("set {name}: the admin API needs ADMIN_USER and ADMIN_PASSWORD")
+            std::env::var(name).ok().with_context(|| {
+                format!("{name} is not set: put the login from the `admin` section of system.yaml in ADMIN_USER and ADMIN_PASSWORD")
             })
         };
         let login = format!(

@@ -1,6 +1,7 @@
 //! `gateway experiment`: starts, shows and stops experiments on a running gateway.
 
 use std::io::{self, IsTerminal};
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -10,7 +11,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::admin_client::{AdminClient, AdminFlags};
-use super::fault_flags::{FaultFlags, given, per_million};
+use super::fault_flags::{FaultFlags, count, given, per_million};
 use super::table::table;
 use super::{Outcome, print};
 use crate::server::block_on;
@@ -42,6 +43,7 @@ enum Action {
 
 #[derive(clap::Args)]
 struct Start {
+    /// What to call it, in reports and in the other commands
     name: String,
     /// The route to lay the faults on
     #[arg(long)]
@@ -50,8 +52,8 @@ struct Start {
     #[arg(long = "for", value_name = "TIME", value_parser = lifetime)]
     ttl: Duration,
     /// Stop after exactly N faults
-    #[arg(long, value_name = "N")]
-    max: Option<u64>,
+    #[arg(long, value_name = "N", value_parser = count)]
+    max: Option<NonZeroU64>,
     /// Stop when this share of the route's real answers are 5xx, as in 5%
     #[arg(long, value_name = "PERCENT", value_parser = error_percent)]
     stop_on_errors: Option<f64>,

@@ -1,10 +1,11 @@
 //! The flags that describe faults, and the node configuration that they stand for.
 
+use std::num::NonZeroU64;
 use std::str::FromStr;
 
 use bytesize::ByteSize;
 use clap::ArgGroup;
-use gateway_policy::{load_fault, parse_duration};
+use gateway_policy::{Diagnostic, load_fault, parse_duration};
 use serde_json::{Map, Value, json};
 
 #[derive(clap::Args)]
@@ -31,19 +32,20 @@ pub struct FaultFlags {
     #[arg(long = "match", value_name = "RULE", value_parser = rule, help_heading = "Gates")]
     rules: Vec<Value>,
     /// Sample and count by this template, as in '$http_x_user'
-    #[arg(long, value_name = "TEMPLATE", help_heading = "Gates")]
+    #[arg(long, value_name = "TEMPLATE", value_parser = key, help_heading = "Gates")]
     key: Option<String>,
     /// Only the first N eligible requests
     #[arg(
         long,
         value_name = "N",
+        value_parser = count,
         conflicts_with = "every",
         help_heading = "Gates"
     )]
-    first: Option<u64>,
+    first: Option<NonZeroU64>,
     /// Only each Nth eligible request
-    #[arg(long, value_name = "N", help_heading = "Gates")]
-    every: Option<u64>,
+    #[arg(long, value_name = "N", value_parser = count, help_heading = "Gates")]
+    every: Option<NonZeroU64>,
     /// Make the draws repeatable
     #[arg(long, value_name = "N", help_heading = "Gates")]
     seed: Option<u64>,
@@ -144,7 +146,7 @@ fn fault(
     };
     if let Some(share) = share {
         match per_million(share).ok_or_else(|| {
-            advice("the share after @ must be from 0% to 100%, in steps of 0.0001%")
+            advice("the share after @ must end in %, and be from 0% to 100% in steps of 0.0001%")
         })? {
             whole if whole % 10_000 == 0 => {
                 keys.insert("percentage".to_owned(), json!(whole / 10_000))
@@ -156,14 +158,36 @@ fn fault(
 }
 
 fn first_error(config: &Value) -> Option<String> {
-    let error = load_fault(config, true)
-        .diagnostics
-        .into_iter()
-        .find(|diagnostic| diagnostic.is_error())?;
-    Some(error.help.map_or_else(
-        || error.message.clone(),
-        |help| format!("{} ({help})", error.message),
-    ))
+    let diagnostics = load_fault(config, true).diagnostics;
+    diagnostics
+        .iter()
+        .find(|diagnostic| diagnostic.is_error())
+        .map(in_one_line)
+}
+
+fn in_one_line(diagnostic: &Diagnostic) -> String {
+    match &diagnostic.help {
+        Some(help) => format!("{} ({help})", diagnostic.message),
+        None => diagnostic.message.clone(),
+    }
+}
+
+pub fn count(text: &str) -> Result<NonZeroU64, &'static str> {
+    text.parse()
+        .map_err(|_| "expected a whole number, 1 or more")
+}
+
+/// What a file is only warned of is refused here, since an experiment's warnings go to the
+/// gateway's log. A key that never varies turns a share of 5% into all requests or none.
+fn key(template: &str) -> Result<String, String> {
+    let loaded = load_fault(&json!({"delay": {"duration": 0, "key": template}}), true);
+    match loaded.diagnostics.first() {
+        Some(doubt) => Err(format!(
+            "{}; write it as in --key '$http_x_user', in single quotes so that the shell keeps the $",
+            doubt.message
+        )),
+        None => Ok(template.to_owned()),
+    }
 }
 
 /// The percent sign is required: `0.5` could mean half, or half a percent.
@@ -185,10 +209,11 @@ fn abort(text: &str) -> Result<Keys, String> {
         text,
         "503@0.5%, or --abort UNAVAILABLE",
         |status| {
-            Some(status.parse::<i64>().map_or_else(
-                |_| json!({"grpc_status": status}),
-                |status| json!({"http_status": status}),
-            ))
+            if status.starts_with(char::is_alphabetic) {
+                Some(json!({"grpc_status": status}))
+            } else {
+                Some(json!({"http_status": status.parse::<i64>().ok()?}))
+            }
         },
     )
 }

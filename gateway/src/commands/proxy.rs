@@ -88,7 +88,10 @@ pub fn run(mut arguments: Arguments) -> Outcome {
     let log = logging::start(&system.logging)?;
     let (status, counts) = server::block_on(async {
         let mut stop = StopSignals::new()?;
-        let server = Server::start(system, Routes::Given(document), Rejection::default()).await?;
+        let address = SocketAddr::new(system.listener.bind, system.listener.port);
+        let server = Server::start(system, Routes::Given(document), Rejection::default())
+            .await
+            .map_err(|error| blame_listen_flag(error, address))?;
         let url = format!("http://{}", reachable(server.address));
         let status = match arguments.command.split_first() {
             Some((program, rest)) => run_command(program, rest, &url, open_files, &mut stop).await,
@@ -103,7 +106,7 @@ pub fn run(mut arguments: Arguments) -> Outcome {
         Ok((status, control.counts().await?))
     })?;
     drop(log);
-    let injected = summarise(&counts);
+    let injected = summarise(&counts, !arguments.command.is_empty());
     match arguments.expect_injected {
         Some(expected) if expected != injected => {
             eprintln!(
@@ -136,6 +139,16 @@ impl Arguments {
         };
         system.timeouts.shutdown = SHUTDOWN;
         system
+    }
+}
+
+/// The server names keys of `system.yaml`, and here there is no such file.
+fn blame_listen_flag(error: anyhow::Error, address: SocketAddr) -> anyhow::Error {
+    match error.downcast_ref::<io::Error>() {
+        Some(cause) if cause.kind() == io::ErrorKind::AddrInUse => {
+            anyhow::anyhow!("cannot listen on {address}: {cause}; choose another with --listen")
+        }
+        _ => error,
     }
 }
 
@@ -192,7 +205,7 @@ async fn run_command(
 }
 
 /// Prints what happened, and returns how many faults were injected.
-fn summarise(counts: &Counts) -> u64 {
+fn summarise(counts: &Counts, ran_command: bool) -> u64 {
     let total = |metric| counts.rows(metric).map(|(_, count)| count).sum::<u64>();
     let by_fault: Vec<String> = counts
         .rows(Metric::Injected)
@@ -208,9 +221,12 @@ fn summarise(counts: &Counts) -> u64 {
         eprintln!("gateway: packets dropped {}", total(Metric::PacketsDropped));
     }
     if total(Metric::Requests) == 0 {
-        eprintln!(
-            "gateway: no request came through the proxy; a command must send its requests to $GATEWAY_URL"
-        );
+        let advice = if ran_command {
+            "a command must send its requests to $GATEWAY_URL"
+        } else {
+            "clients must call its address, not the origin's"
+        };
+        eprintln!("gateway: no request came through the proxy; {advice}");
     } else if total(Metric::Eligible) == 0 {
         eprintln!(
             "gateway: no request was eligible; check the --match rules, and that the origin is up"

@@ -332,6 +332,9 @@ fn the_commands_start_show_watch_and_stop_one() {
     run("experiment show absent").expect(1, &["absent"]);
     run("experiment start x --route mian --for 1m --abort 503").expect(1, &["mian", "main"]);
     run("experiment start x --route main --abort 503").expect(2, &["--for"]);
+    run("experiment start x --route main --for 1m --abort 503@5% --key cookie_user")
+        .expect(2, &["--key", "no variable"]);
+    run("experiment start x --route main --for 1m --abort 503 --max 0").expect(2, &["--max"]);
 }
 
 #[test]

@@ -178,7 +178,33 @@ fn a_bad_flag_is_refused_with_its_cause_and_the_command_never_runs() {
             &["--abort", "503", "--match", "urri == /"],
             &["urri", "`uri`"],
         ),
-        (&["--abort", "503", "--listen", &taken], &[&taken, "in use"]),
+        (
+            &["--abort", "503", "--listen", &taken],
+            &[&taken, "in use", "--listen"],
+        ),
+        (&["--abort", "503@30"], &["must end in %"]),
+        (&["--abort", "50%"], &["\"50%\" cannot be read", "503@0.5%"]),
+        (
+            &["--abort", "503", "--first", "0"],
+            &["--first", "1 or more"],
+        ),
+        (
+            &["--abort", "503", "--every", "0"],
+            &["--every", "1 or more"],
+        ),
+        // What a shell leaves of "$http_x_user".
+        (
+            &["--abort", "503", "--key", ""],
+            &["--key", "single quotes"],
+        ),
+        (
+            &["--abort", "503@5%", "--key", "http_x_user"],
+            &["--key", "no variable"],
+        ),
+        (
+            &["--abort", "503", "--key", "$user"],
+            &["--key", "unknown variable `user`"],
+        ),
     ] {
         let run = around(&setup, &url_of(&origin), flags, "echo ran");
         assert!(run.code != 0 && run.stdout.is_empty(), "{flags:?}: {run:?}");
