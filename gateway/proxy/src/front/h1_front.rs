@@ -20,6 +20,8 @@ const FIRST_BODY_BYTES: u64 = 32 * 1024;
 const WATCHED_BYTES: usize = 4096;
 /// The largest read that an idle connection keeps waiting.
 const IDLE_READ_BYTES: usize = 4096;
+/// Most first heads fit, and so take one read.
+const FIRST_READ_BYTES: u16 = 1024;
 const GARBAGE: &[u8] = b"\x00\xde\xad\xbe\xef injected garbage \xff\xfe\x00\r\n\r\n";
 const DELIVERY_CHECK: Duration = Duration::from_millis(2);
 
@@ -39,7 +41,7 @@ impl H1Front {
     pub fn new(transport: Transport) -> Self {
         Self {
             stream: H1Stream::new(transport),
-            read_size: 0,
+            read_size: FIRST_READ_BYTES,
             is_http10: false,
             keep_alive: false,
             awaits_continue: false,

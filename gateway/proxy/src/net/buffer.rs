@@ -2,10 +2,10 @@
 
 use std::cell::RefCell;
 
-/// Holds the head of a typical API request. Each idle connection pins one.
-const SMALLEST: usize = 512;
+/// Holds the head of a small API request. An idle connection pins one as large as its last head.
+const SMALLEST: usize = 256;
 /// Sizes double up to 128 KiB, which takes a full read and its framing.
-const SIZES: usize = 9;
+const SIZES: usize = 10;
 /// Enough for some thousand small exchanges at once; a burst past that goes to the allocator.
 const KEPT_BYTES_PER_SIZE: usize = 2 << 20;
 

@@ -1,5 +1,6 @@
 //! Sockets, TLS, buffers, timers and tasks: all that the layers above need of monoio.
 
+mod alarms;
 mod buffer;
 mod h2_io;
 mod listener;
@@ -12,6 +13,7 @@ mod tls;
 mod transport;
 mod turn;
 
+pub(crate) use alarms::ring_alarms;
 pub(crate) use h2_io::SharedTransport;
 pub(crate) use listener::Listener;
 pub use listener::{bind_listener, ensure_port_is_free};

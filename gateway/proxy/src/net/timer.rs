@@ -1,9 +1,9 @@
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 pub use monoio::time::sleep;
-use monoio::time::{Sleep, sleep_until};
+
+use super::alarms::Alarm;
 
 /// monoio's timer wheel spans about two years.
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
@@ -29,18 +29,15 @@ pub struct Silence(Option<(u64, Duration, Instant)>);
 /// The one timer of a task.
 ///
 /// It is moved only to an earlier deadline. A later one is dealt with when the old one fires, so
-/// a busy connection does not touch the timer wheel for each request.
+/// a busy connection does not touch the heap of alarms for each request.
 #[derive(Default)]
-pub struct Timer {
-    sleep: Option<Pin<Box<Sleep>>>,
-    armed: Option<Instant>,
-}
+pub struct Timer(Option<(Alarm, Instant)>);
 
 impl Timer {
     #[inline]
     pub fn poll_until(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
-        match (&self.sleep, self.armed) {
-            (Some(sleep), Some(armed)) if armed <= deadline && !sleep.is_elapsed() => Poll::Pending,
+        match &self.0 {
+            Some((alarm, set_for)) if *set_for <= deadline && alarm.is_set() => Poll::Pending,
             _ => self.arm(cx, deadline),
         }
     }
@@ -49,13 +46,10 @@ impl Timer {
         if Instant::now() >= deadline {
             return Poll::Ready(());
         }
-        let sleep = self
-            .sleep
-            .get_or_insert_with(|| Box::pin(sleep_until(deadline.into())));
-        sleep.as_mut().reset(deadline.into());
-        self.armed = Some(deadline);
-        ready!(sleep.as_mut().poll(cx));
-        Poll::Ready(())
+        let (alarm, set_for) = self.0.get_or_insert_with(|| (Alarm::new(), deadline));
+        alarm.set(deadline, cx.waker());
+        *set_for = deadline;
+        Poll::Pending
     }
 
     /// Ready once `progress` and `limit` have stayed the same for `limit`.

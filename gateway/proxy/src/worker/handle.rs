@@ -113,6 +113,7 @@ fn start_tasks(worker: &'static Worker, listeners: Vec<TcpListener>) -> io::Resu
     for listener in listeners {
         net::spawn(accept_clients(worker, Listener::new(listener)?));
     }
+    net::spawn(net::ring_alarms());
     net::spawn(worker.keep_house());
     Ok(())
 }
