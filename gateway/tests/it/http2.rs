@@ -16,6 +16,9 @@ on_both_drivers!(
     an_origins_stream_limit_is_respected,
     an_origins_goaway_fails_no_request,
     split_cookies_are_joined_for_an_http_1_origin,
+    a_hang_within_a_body_leaves_the_window_to_other_streams,
+    a_drain_waits_for_a_reader_that_has_paused,
+    a_silent_origin_holds_up_its_waiters_only_once,
 );
 
 /// Returns once the count has stood still for a while.
@@ -206,4 +209,59 @@ fn split_cookies_are_joined_for_an_http_1_origin(setup: Setup) {
         .unwrap();
     assert!(client.next_of(&[Frame::HEADERS]).unwrap().is_200());
     assert_eq!(origin.last_request().all("cookie"), ["a=1; b=2"]);
+}
+
+fn a_hang_within_a_body_leaves_the_window_to_other_streams(setup: Setup) {
+    let origin = Origin::saying(noise(60_000));
+    let hang = fault("interrupt: {mode: hang, after_bytes: 3000, vars: [[uri, '==', /hang]]}");
+    let gateway = setup.start(Routes::main([hang, origin.node()]));
+    // It never widens the connection's window of 65,535 bytes, which is enough for both.
+    let (mut client, _) = Frames::connect(gateway.address);
+    for (id, line, length) in [(1, "GET /hang", 3000), (3, "GET /", 60_000)] {
+        client.request(id, line, &[], Frame::END_STREAM).unwrap();
+        let mut received = 0;
+        while received < length {
+            received += client.next_of(&[Frame::DATA]).unwrap().payload.len();
+        }
+    }
+    assert_eq!(gateway.metric("faults_active"), 1);
+}
+
+fn a_drain_waits_for_a_reader_that_has_paused(setup: Setup) {
+    const SIZE: usize = 1 << 20;
+    const WINDOW_UPDATE: u8 = 8;
+    let origin = Origin::saying(noise(SIZE));
+    let gateway = setup.start(Routes::main([origin.node()]));
+    let (mut client, _) = Frames::connect(gateway.address);
+    client.request(1, "GET /", &[], Frame::END_STREAM).unwrap();
+    let widen = |client: &mut Frames, stream| {
+        client
+            .send(WINDOW_UPDATE, 0, stream, &(SIZE as u32).to_be_bytes())
+            .unwrap()
+    };
+    widen(&mut client, 0);
+    widen(&mut client, 1);
+    eventually_eq(1, || origin.request_count());
+    gateway.signal(Signal::TERM);
+    thread::sleep(ms(4500));
+    widen(&mut client, 0);
+    let frames = std::iter::from_fn(|| client.next_of(&[Frame::DATA]));
+    assert_eq!(frames.map(|frame| frame.payload.len()).sum::<usize>(), SIZE);
+}
+
+fn a_silent_origin_holds_up_its_waiters_only_once(setup: Setup) {
+    let silent = Origin::scripted(|_, _| Ok(()));
+    let healthy = Service::start(ServiceOptions::default(), |_, responder| {
+        responder.reply(200, "here")
+    });
+    let targets = upstream(&[silent.port, healthy.port]).with("protocol: http2");
+    let gateway = setup
+        .one_worker()
+        .system("timeouts: {connection_seconds: 2}")
+        .start(Routes::main([targets]));
+    let clients: Vec<Wire> = (0..12).map(|_| gateway.begin_get("/")).collect();
+    clients
+        .into_iter()
+        .for_each(|mut client| assert_eq!(client.response().outcome(), (200, "here")));
+    assert_eq!(silent.connections(), 1);
 }

@@ -16,6 +16,8 @@ on_both_drivers!(
     a_download_cut_short_never_looks_whole,
     an_early_answer_reaches_a_client_that_is_still_uploading,
     a_client_that_leaves_mid_download_frees_the_origin,
+    a_reset_that_an_upload_runs_into_still_cuts_the_answer,
+    a_throttle_faster_than_its_writes_passes_every_chunk,
 );
 
 const LARGE: u64 = 128 << 20;
@@ -249,4 +251,39 @@ fn a_client_that_leaves_mid_download_frees_the_origin(setup: Setup) {
     assert_eq!(gateway.begin_get("/").read_head().unwrap().status(), 200);
     eventually_eq(1, || origin.closed_connections());
     gateway.await_metric("connections_active", 0);
+}
+
+fn a_reset_that_an_upload_runs_into_still_cuts_the_answer(setup: Setup) {
+    let origin = Origin::scripted(|_, wire| {
+        wire.send("HTTP/1.1 200 OK\r\n\r\npartial");
+        thread::sleep(ms(300));
+        // Closing with the upload unread sends a reset.
+        Err(ErrorKind::Other.into())
+    });
+    let gateway = setup.start(Routes::main([origin.node()]));
+    let mut client = gateway.connect();
+    client.send(request(
+        "POST /",
+        &[&format!("content-length: {LARGE}")],
+        "",
+    ));
+    let mut uploader = Wire::over(client.stream().try_clone().unwrap());
+    thread::spawn(move || send_large(&mut uploader));
+    assert_ne!(
+        client.read_message().unwrap_err().kind(),
+        ErrorKind::WouldBlock
+    );
+}
+
+fn a_throttle_faster_than_its_writes_passes_every_chunk(setup: Setup) {
+    const CHUNKS: usize = 60_000;
+    let origin = Origin::scripted(|_, wire| {
+        wire.send("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n");
+        wire.write_all(("4\r\nxxxx\r\n".repeat(CHUNKS) + "0\r\n\r\n").as_bytes())
+    });
+    let gateway = setup.start(Routes::main([
+        fault("throttle: {bytes_per_second: 1333333}"),
+        origin.node(),
+    ]));
+    assert_eq!(gateway.get("/").body.len(), 4 * CHUNKS);
 }

@@ -14,6 +14,7 @@ on_both_drivers!(
     the_upstream_timeout_limits_silence_and_not_length,
     connection_limits_a_handshake_with_an_origin,
     an_injected_delay_outlasts_every_timeout,
+    a_line_end_after_a_body_does_not_start_the_next_head,
 );
 
 fn read_limits_a_whole_head_and_silence_in_a_body(setup: Setup) {
@@ -138,4 +139,19 @@ fn an_injected_delay_outlasts_every_timeout(setup: Setup) {
         (200, "kept")
     );
     assert_eq!(stream.response().unwrap().status(), 200);
+}
+
+fn a_line_end_after_a_body_does_not_start_the_next_head(setup: Setup) {
+    let origin = Origin::echo();
+    let gateway = setup
+        .system("timeouts: {read_seconds: 1}")
+        .start(Routes::main([origin.node()]));
+    let mut client = gateway.connect();
+    assert_eq!(
+        client.ask(request("POST /", &[], "body") + "\r\n").status(),
+        200
+    );
+    assert!(client.is_silent_for(ms(1200)));
+    assert!(client.send("GET / HTTP/1.1\r\n").is_silent_for(ms(50)));
+    assert_eq!(client.ask("host: a\r\n\r\n").status(), 200);
 }

@@ -67,12 +67,6 @@ impl Fields {
         self.entries.clear();
     }
 
-    /// Becomes a copy of `other`, in the buffers it already has.
-    pub fn copy_from(&mut self, other: &Self) {
-        self.arena.clone_from(&other.arena);
-        self.entries.clone_from(&other.entries);
-    }
-
     pub fn len(&self) -> usize {
         self.entries.len()
     }

@@ -78,7 +78,14 @@ async fn open(
     // One request opens a shared connection, and those behind it find that.
     let mut opening = (may_share && pool.expects_h2.get()).then(|| pool.opening.join());
     if let Some(ticket) = &opening {
+        let was_resting = pool.is_resting();
         poll_fn(|cx| ticket.poll_turn(cx, || Some(()))).await;
+        if pool.is_resting() && !was_resting && targets_left > 1 {
+            return Err((
+                "cannot connect to the upstream",
+                io::Error::other("the request ahead could not"),
+            ));
+        }
     }
     opening.take_if(|_| !pool.expects_h2.get());
 

@@ -136,9 +136,15 @@ impl Sink for H2Stream {
 
     fn write(&mut self, data: &[u8], last: bool) -> Result<(), Closed> {
         self.written = last;
-        self.sender()?
+        let sender = self.sender()?;
+        sender
             .send_data(Bytes::copy_from_slice(data), last)
-            .map_err(|_| Closed)
+            .map_err(|_| Closed)?;
+        if !last {
+            // Room that a fault has left unused is the connection's, and its other streams need it.
+            sender.reserve_capacity(0);
+        }
+        Ok(())
     }
 
     fn finish(&mut self, trailers: Option<&Fields>) -> Result<(), Closed> {

@@ -216,7 +216,11 @@ impl Pump {
         sink: &mut impl Sink,
     ) -> Poll<Result<(usize, bool), Closed>> {
         self.stall = Stall::Sink;
-        let mut count = ready!(sink.poll_room(cx, data.len()))?.min(data.len());
+        let wanted = self
+            .shaper
+            .as_ref()
+            .map_or(data.len(), |shaper| shaper.slice_of(data.len()));
+        let mut count = ready!(sink.poll_room(cx, wanted))?.min(wanted);
         if let Some(shaper) = &mut self.shaper {
             match shaper.admit(&data[..count], Instant::now()) {
                 Ok(admitted) => count = admitted,

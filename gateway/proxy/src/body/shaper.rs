@@ -41,12 +41,17 @@ impl Shaper {
         self.cut.take_if(reached).map(|cut| cut.mode)
     }
 
-    /// How much of `data` passes at `now`, or else when to ask again.
-    pub fn admit(&mut self, data: &[u8], now: Instant) -> Result<usize, Instant> {
+    /// The most of `length` bytes that passes at once.
+    pub fn slice_of(&self, length: usize) -> usize {
         let slice = self
             .bytes_per_second
             .map_or(u64::MAX, |rate| (rate / SLICES_PER_SECOND).max(1));
-        let data = &data[..slice.min(data.len() as u64) as usize];
+        slice.min(length as u64) as usize
+    }
+
+    /// How much of `data` passes at `now`, or else when to ask again.
+    pub fn admit(&mut self, data: &[u8], now: Instant) -> Result<usize, Instant> {
+        let data = &data[..self.slice_of(data.len())];
         let (mut cut, mut events) = (self.cut, self.events);
         let count = match cut.as_mut().map(|cut| &mut cut.after) {
             None => data.len(),

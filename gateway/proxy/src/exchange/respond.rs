@@ -95,6 +95,18 @@ impl<F: Front> Exchange<'_, F> {
 
     #[inline]
     fn poll_response_body(&mut self, cx: &mut Context<'_>, silence: &mut Silence) -> Poll<Ending> {
+        loop {
+            let outcome = self.poll_bodies(cx, silence);
+            match (outcome, self.state.download.stall) {
+                (Poll::Pending, Stall::Pace(due)) => ready!(self.timer.poll_until(cx, due)),
+                _ => return outcome,
+            }
+        }
+    }
+
+    /// A wait for the throttle's pace is left to the caller.
+    #[inline]
+    fn poll_bodies(&mut self, cx: &mut Context<'_>, silence: &mut Silence) -> Poll<Ending> {
         if self.poll_upload(cx).is_err() {
             return Poll::Ready(Ending::Broken);
         }
@@ -142,10 +154,7 @@ impl<F: Front> Exchange<'_, F> {
         }
         let timeouts = self.worker.timeouts();
         match download.stall {
-            Stall::Pace(due) => {
-                ready!(self.timer.poll_until(cx, due));
-                self.poll_response_body(cx, silence)
-            }
+            Stall::Pace(_) => Poll::Pending,
             _ if is_tunnel => self
                 .timer
                 .poll_silence(cx, silence, progress, timeouts.idle)

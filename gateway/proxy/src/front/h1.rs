@@ -89,8 +89,9 @@ impl HeadWait {
                 if let Some(arrival) = self.parse(worker, front) {
                     return Poll::Ready(arrival);
                 }
-                if !std::mem::replace(&mut self.is_arriving, true) {
-                    self.since = Instant::now();
+                // Some clients end a body with a line end that is no part of the next request.
+                if !self.is_arriving && !front.transport().input().trim_ascii_start().is_empty() {
+                    (self.is_arriving, self.since) = (true, Instant::now());
                 }
             }
             let (read_size, transport) = (front.read_size, front.transport());
@@ -105,8 +106,7 @@ impl HeadWait {
                 Poll::Pending => break,
             }
         }
-        // Some clients end a body with a line end that is no part of the next request.
-        let has_begun = !front.transport().input().trim_ascii_start().is_empty();
+        let has_begun = self.is_arriving;
         let timeouts = worker.timeouts();
         let mut deadline = net::later(
             self.since,

@@ -133,7 +133,9 @@ pub async fn serve(
     }
     session.note_flushed();
     if let Some(mut transport) = io.into_inner() {
-        transport.linger(timer, net::after(DRAIN_GRACE)).await;
+        transport
+            .linger(timer, net::after(worker.timeouts().write))
+            .await;
     }
 }
 

@@ -3,13 +3,16 @@
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
 
-use socket2::{Domain, SockRef, Type};
+use socket2::{Domain, SockRef, TcpKeepalive, Type};
 
 use super::Socket;
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
+const KEEPALIVE_IDLE: Duration = Duration::from_secs(120);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
 
 fn bind(address: SocketAddr, shared: bool) -> io::Result<socket2::Socket> {
     let socket = socket2::Socket::new(
@@ -21,6 +24,12 @@ fn bind(address: SocketAddr, shared: bool) -> io::Result<socket2::Socket> {
     socket.set_reuse_port(shared)?;
     // Accepted sockets inherit it, which saves a system call each.
     socket.set_nodelay(true)?;
+    // Likewise. A client that vanishes during a hang would otherwise be held for ever.
+    socket.set_tcp_keepalive(
+        &TcpKeepalive::new()
+            .with_time(KEEPALIVE_IDLE)
+            .with_interval(KEEPALIVE_INTERVAL),
+    )?;
     socket.bind(&address.into())?;
     Ok(socket)
 }

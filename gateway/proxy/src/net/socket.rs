@@ -29,6 +29,8 @@ pub struct Socket {
     operations: Pin<Box<dyn InFlight>>,
     reading: Reading,
     writing: bool,
+    /// A write has taken the socket's error, so a read would see a clean end in its place.
+    was_reset: bool,
     reads_this_turn: u8,
     /// The last read filled its buffer, so the kernel may hold more.
     filled: bool,
@@ -41,6 +43,7 @@ impl Socket {
             operations: in_flight(),
             reading: Reading::No,
             writing: false,
+            was_reset: false,
             reads_this_turn: 0,
             filled: false,
         })
@@ -75,6 +78,9 @@ impl Socket {
         }
         let bytes =
             ready!(self.poll_read_operation(cx, Reading::IntoBuffer, || buffer::take(size)))?;
+        if bytes.is_empty() && self.was_reset {
+            return Poll::Ready(Err(ErrorKind::ConnectionReset.into()));
+        }
         self.filled = bytes.len() == bytes.capacity();
         Poll::Ready(Ok(bytes))
     }
@@ -162,7 +168,7 @@ impl Socket {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     ready!(self.poll_writable(cx))?
                 }
-                outcome => return Poll::Ready(outcome),
+                outcome => return Poll::Ready(self.note_reset(outcome)),
             }
         }
     }
@@ -182,7 +188,12 @@ impl Socket {
         self.writing = true;
         let (outcome, bytes) = ready!(self.operations.as_mut().poll_send(cx, start));
         self.writing = false;
-        Poll::Ready(outcome.map(|sent| (sent, bytes)))
+        Poll::Ready(self.note_reset(outcome).map(|sent| (sent, bytes)))
+    }
+
+    #[inline]
+    fn note_reset(&mut self, written: io::Result<usize>) -> io::Result<usize> {
+        written.inspect_err(|error| self.was_reset |= error.kind() == ErrorKind::ConnectionReset)
     }
 
     pub fn last_read_filled(&self) -> bool {

@@ -213,7 +213,14 @@ impl Transport {
                     Poll::Ready(Ok(true)) if finished => quiet_until = after(LINGER_SILENCE),
                     Poll::Ready(Ok(true)) => {}
                     Poll::Ready(_) if finished => return Poll::Ready(()),
-                    _ => return timer.poll_until(cx, quiet_until.min(deadline)),
+                    _ => {
+                        ready!(timer.poll_until(cx, quiet_until.min(deadline)));
+                        // A slow reader is quiet too, with the end of its answer still on this side.
+                        if self.socket.is_delivered() || Instant::now() >= deadline {
+                            return Poll::Ready(());
+                        }
+                        quiet_until = after(LINGER_SILENCE);
+                    }
                 }
             }
         })
