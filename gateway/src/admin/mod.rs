@@ -21,7 +21,7 @@ use reply::{Failure, status};
 use serde_json::{Value, json};
 pub use serve::AdminServer;
 
-use crate::control::Control;
+use crate::control::{Control, lock};
 use crate::metrics;
 
 const MAX_BODY_BYTES: usize = 16 << 20;
@@ -52,15 +52,16 @@ fn router(control: Arc<Control>, admin: &Admin) -> Router {
 
 /// The admin server starts last, so that it answers only once all else runs.
 async fn readiness(State(control): Shared) -> Response {
-    match control.is_draining() || control.snapshot().routes.is_empty() {
+    match control.is_stopping() || control.snapshot().routes.is_empty() {
         true => (StatusCode::SERVICE_UNAVAILABLE, status("not_ready")).into_response(),
         false => status("ready").into_response(),
     }
 }
 
 async fn scrape(State(control): Shared) -> Result<Response, Failure> {
-    let text = metrics::encode(control.counts().await.map_err(Failure::internal)?)
-        .map_err(Failure::internal)?;
+    let current = control.counts().await.map_err(Failure::internal)?;
+    let handed = lock(&control.handed_counts).clone();
+    let text = metrics::encode(handed.unwrap_or(current)).map_err(Failure::internal)?;
     Ok(([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text).into_response())
 }
 

@@ -37,7 +37,11 @@ pub struct Control {
     snapshots: Mutex<Vec<Arc<Snapshot>>>,
     /// Held through a change, so that changes apply one at a time.
     writer: tokio::sync::Mutex<Writer>,
-    draining: AtomicBool,
+    /// The service is ending, and not just this process.
+    stopping: AtomicBool,
+    /// In an upgrade, the counts that the successor starts from. Scrapes here get these, since a
+    /// counter that then fell back would look like a restart.
+    pub handed_counts: Mutex<Option<Counts>>,
 }
 
 pub struct Writer {
@@ -123,7 +127,8 @@ impl Control {
                 loaded: loaded.unwrap_or_default(),
                 replaced: false,
             }),
-            draining: AtomicBool::new(false),
+            stopping: AtomicBool::new(false),
+            handed_counts: Mutex::default(),
         }))
     }
 
@@ -155,12 +160,12 @@ impl Control {
         Ok(counts)
     }
 
-    pub fn is_draining(&self) -> bool {
-        self.draining.load(Relaxed)
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Relaxed)
     }
 
-    pub async fn drain(&self) {
-        self.draining.store(true, Relaxed);
+    pub async fn drain(&self, has_successor: bool) {
+        self.stopping.store(!has_successor, Relaxed);
         self.workers.command(Command::Drain).await;
     }
 

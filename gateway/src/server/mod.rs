@@ -172,7 +172,7 @@ impl Server {
         let admin_stopped = admin
             .take_if(|_| successor.is_some())
             .map(AdminServer::stop);
-        control.drain().await;
+        control.drain(successor.is_some()).await;
         let deadline = Instant::now() + control.shared.system.timeouts.shutdown;
         let mut next_report = Instant::now();
         // The last counts of an earlier process can only reach the next one through this.

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::handover::{self, Channel, Message, State};
 use super::sockets::Sockets;
-use crate::control::Control;
+use crate::control::{Control, lock};
 
 const PREPARE_LIMIT: Duration = Duration::from_secs(60);
 /// Admin writes wait through this step, so it is short.
@@ -44,6 +44,7 @@ pub async fn hand_over(control: &Arc<Control>, sockets: &Sockets) -> anyhow::Res
         .context("the new process took too long to start")??;
 
     let counts = control.counts().await?;
+    *lock(&control.handed_counts) = Some(counts.clone());
     let (Ok(mut writer), Ok(mut board)) = (control.writer().await, control.open_board().await)
     else {
         bail!("this process has already been replaced");
@@ -67,6 +68,7 @@ pub async fn hand_over(control: &Arc<Control>, sockets: &Sockets) -> anyhow::Res
         .flatten();
     if let (Err(_), Message::State(state)) = (&switched, &state) {
         board.take_back(&state.board);
+        *lock(&control.handed_counts) = None;
     }
     switched?;
     board.retire();

@@ -12,6 +12,7 @@ on_both_drivers!(
     a_count_made_two_upgrades_ago_still_arrives,
     a_successor_that_cannot_start_changes_nothing,
     the_number_of_workers_may_change,
+    an_open_admin_connection_sees_no_unreadiness_and_no_count_fall_back,
 );
 
 fn chained_upgrades_under_load_lose_no_request_and_no_count(setup: Setup) {
@@ -103,4 +104,27 @@ fn the_number_of_workers_may_change(setup: Setup) {
         }
     });
     gateway.await_metric("faults_injected_total", seen[&503]);
+}
+
+fn an_open_admin_connection_sees_no_unreadiness_and_no_count_fall_back(setup: Setup) {
+    let gateway = setup.start(Routes::main([abort(503)]));
+    let login = Gateway::authorization(ADMIN_USER, ADMIN_PASSWORD);
+    let mut old = gateway.connect_admin();
+    // The old process counts this once the successor has taken its counts.
+    let mut late = gateway.connect();
+    late.send("GET / HTTP/1.1\r\n");
+    gateway.get("/");
+    assert_eq!(old.get("/readyz").status(), 200);
+    gateway.upgrade();
+    assert_eq!(late.ask("host: a\r\n\r\n").status(), 503);
+    while let Ok(probe) = old.try_ask(request("GET /readyz", &[], "")) {
+        assert_eq!(probe.status(), 200);
+        if let Ok(scrape) = old.try_ask(request("GET /metrics", &[&login], "")) {
+            assert!(
+                scrape.text().contains("fault=\"abort\"} 1\n")
+                    && !scrape.text().contains("fault=\"abort\"} 2\n")
+            );
+        }
+    }
+    gateway.await_metric("faults_injected_total", 2);
 }
