@@ -178,8 +178,14 @@ fn nginx(program: &Path, case: &Case, site: &Site) -> Result<Command> {
         }
     };
     // nginx allocates its slots at start, so spare ones would count against its memory. It needs
-    // some: it closes idle connections once fewer than a sixteenth are free.
-    let slots = case.connections + case.connections.min(3072) + 1024;
+    // one for each request at the origin too, and a held request never gets there. The rest
+    // is because it closes idle connections once fewer than a sixteenth are free.
+    let at_origin = if case.delay.is_some() {
+        0
+    } else {
+        case.connections
+    };
+    let slots = case.connections + at_origin + 1024;
     let config = format!(
         "{modules}
         daemon off;
