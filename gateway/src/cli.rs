@@ -24,6 +24,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// What no command does; hidden, so that a guess at it is not answered with `resume`
+    #[command(hide = true)]
+    Serve,
     /// Put faults in front of a URL, with no files, optionally around one command
     Proxy(Box<proxy::Arguments>),
     /// Validate the configuration files
@@ -50,7 +53,7 @@ enum Command {
 pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
     let Cli { paths, command } = Cli::parse_from(arguments);
     let outcome = match command {
-        None => serve::run(paths),
+        None | Some(Command::Serve) => serve::run(paths),
         Some(Command::Proxy(arguments)) => proxy::run(*arguments),
         Some(Command::Check(arguments)) => check::run(&paths, &arguments),
         Some(Command::Explain(arguments)) => explain::run(&paths, &arguments),

@@ -82,7 +82,9 @@ fn load<T>(path: &Path, flag: &str, parse: impl FnOnce(Source<'_>) -> Loaded<T>)
         Err(error) => {
             let unreadable = Diagnostic {
                 message: format!("cannot read {}: {error}", path.display()),
-                help: Some(format!("{flag} names this file")),
+                help: Some(format!(
+                    "{flag} names this file; `gateway proxy` works with no files"
+                )),
                 ..Diagnostic::default()
             };
             Loaded {

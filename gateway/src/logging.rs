@@ -38,10 +38,12 @@ pub fn start(logging: &Logging) -> anyhow::Result<FlushOnDrop> {
         .ok()
         .filter(|level| !level.is_empty());
     let level = level.as_deref().unwrap_or(&logging.level);
+    // A level that names only modules, perhaps another program's, must not silence warnings.
     // `logging.access` alone decides which requests are logged.
-    let filter = EnvFilter::try_new(format!("{level},{ACCESS_LOG}=info")).with_context(|| {
-        format!("the log level {level:?} (from RUST_LOG or logging.level) is invalid")
-    })?;
+    let filter =
+        EnvFilter::try_new(format!("warn,{level},{ACCESS_LOG}=info")).with_context(|| {
+            format!("the log level {level:?} (from RUST_LOG or logging.level) is invalid")
+        })?;
     let (sender, entries) = mpsc::sync_channel(QUEUED_LINES);
     std::thread::Builder::new()
         .name("log".into())
