@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use gateway_policy::{ErrorCode, FaultKind, FaultRun, FaultStep, Host, Phase, SkipReason, Walk};
+use gateway_policy::{ErrorCode, FaultKind, FaultRun, FaultStep, Host, Phase, SkipReason};
 
 use super::tally::Tally;
 use super::{Exchange, Front, Refusal, STATUS_CLIENT_LEFT, STATUS_INTERRUPTED, State, Stop};
@@ -30,11 +30,7 @@ impl<F: Front> Exchange<'_, F> {
             .map_or(&[], |route| self.plan.experiments_on(route))
     }
 
-    pub(super) async fn follow_with_experiments(
-        &mut self,
-        walk: &mut Walk,
-        route: usize,
-    ) -> Result<(), Stop> {
+    pub(super) async fn follow_with_experiments(&mut self, route: usize) -> Result<(), Stop> {
         let plan = self.plan.clone();
         let experiments = plan.experiments_on(route);
         let visits = experiments.iter().map(|experiment| Visit {
@@ -50,7 +46,7 @@ impl<F: Front> Exchange<'_, F> {
             if experiments.iter().any(reads_form) && self.state.transaction.has_unread_form() {
                 self.read_request_body().await?;
             }
-            self.follow(walk, route).await?;
+            self.follow(route).await?;
             self.pass(experiments, Phase::Response, route).await?;
         }
         self.state.transaction.finish();

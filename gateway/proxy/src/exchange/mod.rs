@@ -72,8 +72,6 @@ pub(crate) struct Exchange<'a, F> {
     state: Box<State>,
     started: Instant,
     route: Option<usize>,
-    /// Set if the request is so malformed that nothing may be read after it.
-    refusal: Option<Refusal>,
     /// The status that has been counted, or zero.
     status: u16,
 }
@@ -90,6 +88,7 @@ impl<'a, F: Front> Exchange<'a, F> {
         verdict: Result<(), Refusal>,
     ) -> Self {
         state.transaction.peer.clone_from(&client.peer);
+        state.refusal = verdict.err();
         let route = verdict
             .ok()
             .and_then(|()| plan.snapshot.config.route(&state.transaction.request));
@@ -102,24 +101,20 @@ impl<'a, F: Front> Exchange<'a, F> {
             state,
             started: Instant::now(),
             route,
-            refusal: verdict.err(),
+
             status: 0,
         }
     }
 
     pub async fn run(&mut self) -> Ending {
-        // The walk holds its `max_active` slots until the answer is out.
-        let mut walk = self
-            .route
-            .map(|route| Walk::new(&self.plan.snapshot.config, route));
-        if let (Some(walk), Some(route)) = (&mut walk, self.route) {
+        if let Some(route) = self.route {
             let outcome = match self.experiments().is_empty() {
-                true => self.follow(walk, route).await,
-                false => Box::pin(self.follow_with_experiments(walk, route)).await,
+                true => self.follow(route).await,
+                false => Box::pin(self.follow_with_experiments(route)).await,
             };
             match outcome {
                 Ok(()) => {}
-                Err(Stop::Refuse(refusal)) => self.refusal = Some(refusal),
+                Err(Stop::Refuse(refusal)) => self.state.refusal = Some(refusal),
                 Err(Stop::End(ending)) => {
                     self.count_status(if ending == Ending::Gone {
                         STATUS_CLIENT_LEFT
@@ -130,15 +125,17 @@ impl<'a, F: Front> Exchange<'a, F> {
                 }
             }
         }
-        if let Some(refusal) = self.refusal {
+        if let Some(refusal) = self.state.refusal {
             tracing::debug!(client = %self.client.peer.remote, cause = refusal.cause, "refused a request");
             refusal.prepare(&mut self.state.transaction);
-        } else if walk.is_none() {
+        } else if self.route.is_none() {
             Refusal::NO_ROUTE.prepare(&mut self.state.transaction);
         }
         let ending = self.respond().await;
-        drop(walk);
-        if ending == Ending::Answered && !self.state.upload.source_ended() && self.refusal.is_none()
+        self.state.walk = None;
+        if ending == Ending::Answered
+            && !self.state.upload.source_ended()
+            && self.state.refusal.is_none()
         {
             self.discard_request_body().await;
         }
@@ -160,19 +157,22 @@ impl<'a, F: Front> Exchange<'a, F> {
         if tally::is_logged(self.worker.shared.system.logging.access, &self.state) {
             tally::log_access(&route.name, self.client, &self.state, self.status, duration);
         }
-        let request_read = self.state.upload.source_ended() && self.refusal.is_none();
+        let request_read = self.state.upload.source_ended() && self.state.refusal.is_none();
         self.worker.states.put_back(self.state);
         (now, request_read)
     }
 
     /// Walks the policy until it has an answer.
-    async fn follow(&mut self, walk: &mut Walk, route: usize) -> Result<(), Stop> {
+    async fn follow(&mut self, route: usize) -> Result<(), Stop> {
         let plan = self.plan.clone();
         let config = &plan.snapshot.config;
         loop {
-            let step = walk.step(
+            let State {
+                walk, transaction, ..
+            } = &mut *self.state;
+            let step = walk.get_or_insert_with(|| Walk::new(config, route)).step(
                 config,
-                &mut self.state.transaction,
+                transaction,
                 &mut self.worker.local.borrow_mut(),
                 &mut Tally::new(self.worker, &plan.snapshot, route),
             );
@@ -189,7 +189,7 @@ impl<'a, F: Front> Exchange<'a, F> {
             };
             if let Some(error) = failure {
                 self.drop_response();
-                walk.fail(error);
+                self.state.walk.iter_mut().for_each(|walk| walk.fail(error));
             }
         }
     }

@@ -52,6 +52,7 @@ impl<F: Front> Exchange<'_, F> {
         self.count_status(self.state.transaction.response.status);
         let State {
             transaction,
+            refusal,
             upload,
             download,
             back,
@@ -66,7 +67,7 @@ impl<F: Front> Exchange<'_, F> {
             _ if is_prepared => Framing::Length(transaction.prepared_body.len() as u64),
             _ => response.framing,
         };
-        let last = self.refusal.is_some() || self.worker.is_draining();
+        let last = refusal.is_some() || self.worker.is_draining();
         self.front
             .send_head(response, framing, has_body, last, &self.worker.date());
 
@@ -115,6 +116,7 @@ impl<F: Front> Exchange<'_, F> {
         }
         let State {
             transaction,
+            refusal,
             upload,
             download,
             back,
@@ -123,7 +125,7 @@ impl<F: Front> Exchange<'_, F> {
         } = &mut *self.state;
         let is_tunnel = transaction.response.status == 101;
         // A client may not read its answer before it has sent all of its request.
-        if back.upload != Upload::Running && !upload.source_ended() && self.refusal.is_none() {
+        if back.upload != Upload::Running && !upload.source_ended() && refusal.is_none() {
             let _ = upload.poll_discard(cx, self.front.stream(), u64::MAX);
         }
         let kept = match transaction.answer {

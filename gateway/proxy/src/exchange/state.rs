@@ -2,8 +2,9 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gateway_policy::Transaction;
+use gateway_policy::{Transaction, Walk};
 
+use super::Refusal;
 use super::experiments::Visit;
 use crate::Endpoint;
 use crate::back::Back;
@@ -18,6 +19,10 @@ const KEPT_BYTES: usize = 256 * 1024;
 #[derive(Default)]
 pub struct State {
     pub transaction: Transaction,
+    /// It holds the request's `max_active` slots.
+    pub(super) walk: Option<Walk>,
+    /// Set if the request is so malformed that nothing may be read after it.
+    pub(super) refusal: Option<Refusal>,
     pub(super) upload: Pump,
     pub(super) download: Pump,
     pub(super) back: Back,
@@ -43,6 +48,7 @@ impl States {
     pub fn put_back(&self, mut state: Box<State>) {
         let State {
             transaction,
+            walk,
             upload,
             download,
             back,
@@ -52,6 +58,7 @@ impl States {
         } = &mut *state;
         back.release();
         visits.clear();
+        *walk = None;
         let held = transaction.request.fields.capacity()
             + transaction.response.fields.capacity()
             + transaction.prepared_body.capacity()
