@@ -168,7 +168,7 @@ In another terminal, try:
 
   # The last node injects it too, and the first one's report counts that
   curl -s -w '%{{http_code}}\n' 'http://127.0.0.1:{traffic}/hello/[1-5]'
-  curl -s -u admin:demo http://127.0.0.1:{first}/api/experiments/drill
+  sleep 1; curl -s -u admin:demo http://127.0.0.1:{first}/api/experiments/drill
 
   # Halt every node from the last
   curl -s -u admin:demo -X POST http://127.0.0.1:{admin}/api/halt
@@ -193,6 +193,7 @@ In another terminal, try:
   # What was injected so far
   curl -s -u admin:demo http://127.0.0.1:{admin_port}/metrics | grep faults_injected
 
+The dashboard is at http://127.0.0.1:{admin_port}/ (user admin, password demo).
 The faults are set in examples/demo/gateway.yaml. Ctrl-C stops everything."#
     );
 }
