@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::scenario::{Answer, Case};
 use crate::{floor, gateway_config, process};
@@ -104,9 +104,8 @@ fn gateway(program: &Path, case: &Case, site: &Site) -> Result<Command> {
         fault["delay"] = json!({"duration": delay.as_secs_f64(), "vars": vars});
     }
     let routes: Vec<_> = (1..case.routes)
-        .map(|route| format!("service-{route}"))
-        .chain(["api".to_owned()])
-        .map(|name| gateway_config::route(&name, "chaos"))
+        .map(unmatched_route)
+        .chain([gateway_config::route("api", "chaos")])
         .collect();
     let policy = gateway_config::policy("chaos", &fault, site.origin);
     gateway_config::write(site.directory, &routes, &[policy])?;
@@ -119,6 +118,18 @@ fn gateway(program: &Path, case: &Case, site: &Site) -> Result<Command> {
         system["tls"] = json!({"cert_path": pem, "key_path": pem, "min_version": "1.3"});
     }
     gateway_config::command(program, site.directory, &system)
+}
+
+/// These differ from the request in turn by path, by host and by a header.
+fn unmatched_route(index: u32) -> Value {
+    let name = format!("service-{index}");
+    let mut route = gateway_config::route(&name, "chaos");
+    match index % 3 {
+        0 => {}
+        1 => route["match"] = json!({"host": format!("{name}.test")}),
+        _ => route["match"] = json!({"path": "/api/*", "headers": {"x-tenant": name}}),
+    }
+    route
 }
 
 /// The directives that load nginx's Lua module.

@@ -3,6 +3,7 @@
 mod chart;
 mod contender;
 mod external;
+mod fault_node;
 mod results;
 mod scenario;
 mod trial;
@@ -114,6 +115,9 @@ struct Entrant {
 
 impl Entrant {
     fn run(&self, conditions: &Conditions) -> Result<Sample> {
+        if self.case.traffic == Traffic::None {
+            return fault_node::measure(conditions.duration);
+        }
         trial::run(self.contender, &self.program, self.case, conditions)
             .context(self.contender.name())
     }

@@ -25,6 +25,8 @@ pub enum Metric {
     MemoryAboveIdle,
     #[serde(rename = "peak_mib")]
     PeakMemory,
+    #[serde(rename = "ns_per_call")]
+    Nanoseconds,
 }
 
 impl Metric {
@@ -37,6 +39,7 @@ impl Metric {
             Self::MemoryPerConnection => "KiB/connection",
             Self::MemoryAboveIdle => "MiB above idle",
             Self::PeakMemory => "peak MiB",
+            Self::Nanoseconds => "ns/call",
         }
     }
 }

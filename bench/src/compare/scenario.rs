@@ -54,6 +54,8 @@ pub enum Traffic {
     Stream,
     H2load,
     Wrk,
+    /// No server runs: the fault node is called in this process.
+    None,
 }
 
 impl Case {
@@ -140,6 +142,11 @@ pub const ALL: &[Scenario] = &[
     Scenario {
         name: "http2", about: "1 KiB proxied, over HTTP/2 under TLS with 32 streams a connection",
         cases: &[Case { traffic: Traffic::H2load, connections: 8, ..TLS }], ..CPU
+    },
+    Scenario {
+        name: "fault-node", about: "the fault node alone, with three rules that hold and a draw",
+        judged_by: &[Nanoseconds],
+        cases: &[Case { traffic: Traffic::None, contenders: &[Gateway], ..ABORT }], ..CPU
     },
     Scenario {
         name: "routes", about: "an abort on the last of 10,000 routes, against a single route",

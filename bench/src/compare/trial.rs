@@ -71,6 +71,7 @@ pub fn run(who: Contender, program: &Path, case: &Case, conditions: &Conditions)
             Traffic::Stream => trial.stream(),
             Traffic::H2load => external::h2load(&trial),
             Traffic::Wrk => external::wrk(&trial),
+            Traffic::None => bail!("this case needs no server"),
         }?;
         // A sum would count twice what nginx's master shares with its worker.
         let largest = server.peaks()?.into_iter().fold(0, u64::max);
