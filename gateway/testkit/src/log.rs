@@ -41,7 +41,11 @@ impl Log {
     #[track_caller]
     pub fn wait_for(&self, text: &str) -> String {
         let line = poll(|| self.lines_with(text).into_iter().next());
-        line.unwrap_or_else(|| panic!("nothing was logged with {text:?}"))
+        let Some(line) = line else {
+            let all = self.lines_with("").join("\n");
+            panic!("nothing was logged with {text:?}:\n{all}");
+        };
+        line
     }
 
     /// Leaves the pipe unread while `work` runs, which must not look at the log.

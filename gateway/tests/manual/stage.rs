@@ -21,13 +21,16 @@ impl Stage {
         if !["curl", "openssl", "python3"].into_iter().all(has_program) {
             return None;
         }
-        let (origin, log) = Setup::new(root().join("examples/shop/origin.py"))
+        // The origin shares the stage's directory, since Python may not start in one that is gone.
+        let setup = Setup::new(PROGRAM);
+        let (origin, log) = (setup.clone())
+            .program(root().join("examples/shop/origin.py"))
             .env("ORIGIN_PORT", 0)
             .spawn(&[]);
         let greeting = log.wait_for("is on port");
         let origin_port = greeting.rsplit(' ').next().unwrap().parse().unwrap();
         let programs = Path::new(PROGRAM).parent().unwrap().display();
-        let setup = Setup::new(PROGRAM)
+        let setup = setup
             .env("PATH", format!("{programs}:{}", env::var("PATH").unwrap()))
             .env("no_proxy", "*")
             .env("PORT", 0)
