@@ -20,8 +20,8 @@ const FIRST_BODY_BYTES: u64 = 32 * 1024;
 const WATCHED_BYTES: usize = 4096;
 /// The largest read that an idle connection keeps waiting.
 const IDLE_READ_BYTES: usize = 4096;
-/// The first head of most API clients fits, and so takes one read.
-const FIRST_READ_BYTES: u16 = 512;
+/// A longer first head takes a second read, but a client that has not yet spoken pins little.
+const FIRST_READ_BYTES: u16 = 256;
 const GARBAGE: &[u8] = b"\x00\xde\xad\xbe\xef injected garbage \xff\xfe\x00\r\n\r\n";
 const DELIVERY_CHECK: Duration = Duration::from_millis(2);
 

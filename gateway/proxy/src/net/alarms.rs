@@ -1,6 +1,6 @@
 //! All of a worker's deadlines, in one heap behind one monoio timer.
 //!
-//! monoio's own timer takes 640 bytes, which is a quarter of an idle connection. An alarm takes 64.
+//! monoio's own timer takes 640 bytes, which is a third of an idle connection. An alarm takes 64.
 
 use std::cell::RefCell;
 use std::future::poll_fn;

@@ -3,7 +3,7 @@
 //! monoio queues a read when it is made, and dropping it loses bytes. Kept here, a read outlives
 //! any one wait for it: callers poll it, race it against timers, and come back to it later.
 
-use std::cell::UnsafeCell;
+use std::cell::{RefCell, UnsafeCell};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::pin::Pin;
@@ -12,6 +12,13 @@ use std::task::{Context, Poll};
 
 use monoio::io::{AsyncReadRent, AsyncWriteRent};
 use monoio::net::TcpStream;
+
+/// Under io_uring a whole batch of sends is in flight at once. More than this go to the allocator.
+const KEPT_SENDS: usize = 8192;
+
+thread_local! {
+    static SPARE_SENDS: RefCell<Vec<Operation>> = const { RefCell::new(Vec::new()) };
+}
 
 /// Keeps a socket's descriptor open.
 #[derive(Clone)]
@@ -58,80 +65,69 @@ impl AsFd for SocketHandle {
     }
 }
 
-/// A place for one operation each way. It names monoio's unnameable futures, so that a connection
-/// allocates once and not once per operation. `start` begins a new one in place of the last.
-pub trait InFlight {
-    fn poll_receive(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        start: Option<Start>,
-    ) -> Poll<Completion>;
-
-    fn poll_send(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        start: Option<Start>,
-    ) -> Poll<Completion>;
-}
-
 type Start = (SocketHandle, Vec<u8>);
 
-pub fn in_flight() -> Pin<Box<dyn InFlight>> {
-    Box::pin(Operations {
-        receiving: None,
-        sending: None,
-        receive: SocketHandle::receive,
-        send: SocketHandle::send,
-    })
+/// A place for one operation at a time. It names monoio's unnameable futures, so that there is one
+/// allocation for the place and none for each operation.
+pub struct Operation(Pin<Box<dyn Place>>);
+
+impl Operation {
+    pub fn for_receiving() -> Self {
+        Self(Box::pin(PlaceFor {
+            future: None,
+            make: SocketHandle::receive,
+        }))
+    }
+
+    /// A socket holds one only while it sends, so an idle connection does not pay for it.
+    #[inline]
+    pub fn for_sending() -> Self {
+        SPARE_SENDS.with_borrow_mut(Vec::pop).unwrap_or_else(|| {
+            Self(Box::pin(PlaceFor {
+                future: None,
+                make: SocketHandle::send,
+            }))
+        })
+    }
+
+    #[inline]
+    pub fn recycle_after_sending(self) {
+        SPARE_SENDS.with_borrow_mut(|spare| {
+            if spare.len() < KEPT_SENDS {
+                spare.push(self);
+            }
+        });
+    }
+
+    /// `start` begins a new operation in place of the last, which has ended.
+    #[inline]
+    pub fn poll(&mut self, cx: &mut Context<'_>, start: Option<Start>) -> Poll<Completion> {
+        self.0.as_mut().poll(cx, start)
+    }
+}
+
+trait Place {
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>, start: Option<Start>) -> Poll<Completion>;
 }
 
 pin_project_lite::pin_project! {
-    struct Operations<R, S, MakeR, MakeS> {
-        #[pin] receiving: Option<R>,
-        #[pin] sending: Option<S>,
-        receive: MakeR,
-        send: MakeS,
+    struct PlaceFor<F, Make> {
+        #[pin] future: Option<F>,
+        make: Make,
     }
 }
 
-impl<R, S, MakeR, MakeS> InFlight for Operations<R, S, MakeR, MakeS>
+impl<F, Make> Place for PlaceFor<F, Make>
 where
-    R: Future<Output = Completion>,
-    S: Future<Output = Completion>,
-    MakeR: Fn(SocketHandle, Vec<u8>) -> R,
-    MakeS: Fn(SocketHandle, Vec<u8>) -> S,
+    F: Future<Output = Completion>,
+    Make: Fn(SocketHandle, Vec<u8>) -> F,
 {
-    fn poll_receive(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        start: Option<Start>,
-    ) -> Poll<Completion> {
-        let this = self.project();
-        drive(this.receiving, this.receive, start, cx)
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>, start: Option<Start>) -> Poll<Completion> {
+        let mut this = self.project();
+        if let Some((handle, bytes)) = start {
+            this.future.set(Some((this.make)(handle, bytes)));
+        }
+        let future = this.future.as_pin_mut();
+        future.expect("polled only once started").poll(cx)
     }
-
-    fn poll_send(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        start: Option<Start>,
-    ) -> Poll<Completion> {
-        let this = self.project();
-        drive(this.sending, this.send, start, cx)
-    }
-}
-
-#[inline]
-fn drive<F: Future<Output = Completion>>(
-    mut place: Pin<&mut Option<F>>,
-    make: &impl Fn(SocketHandle, Vec<u8>) -> F,
-    start: Option<Start>,
-    cx: &mut Context<'_>,
-) -> Poll<Completion> {
-    if let Some((handle, bytes)) = start {
-        place.set(Some(make(handle, bytes)));
-    }
-    place
-        .as_pin_mut()
-        .expect("polled only once started")
-        .poll(cx)
 }

@@ -4,14 +4,14 @@ use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd};
-use std::pin::Pin;
+
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use socket2::{Domain, SockRef, Type};
 
-use super::operations::{InFlight, SocketHandle, in_flight};
+use super::operations::{Operation, SocketHandle};
 use super::{Pipe, buffer, turn};
 
 /// Under epoll a read can succeed at once, without end. After this many the task steps aside.
@@ -26,9 +26,9 @@ enum Reading {
 
 pub struct Socket {
     handle: SocketHandle,
-    operations: Pin<Box<dyn InFlight>>,
+    receiving: Operation,
     reading: Reading,
-    writing: bool,
+    sending: Option<Operation>,
     /// A write has taken the socket's error, so a read would see a clean end in its place.
     was_reset: bool,
     reads_this_turn: u8,
@@ -40,9 +40,9 @@ impl Socket {
     pub fn new(socket: socket2::Socket) -> io::Result<Self> {
         Ok(Self {
             handle: SocketHandle::new(socket)?,
-            operations: in_flight(),
+            receiving: Operation::for_receiving(),
             reading: Reading::No,
-            writing: false,
+            sending: None,
             was_reset: false,
             reads_this_turn: 0,
             filled: false,
@@ -120,7 +120,7 @@ impl Socket {
             ready!(turn::step_aside(cx));
         }
         let start = (self.reading == Reading::No).then(|| (self.handle.clone(), buffer()));
-        let Poll::Ready((outcome, bytes)) = self.operations.as_mut().poll_receive(cx, start) else {
+        let Poll::Ready((outcome, bytes)) = self.receiving.poll(cx, start) else {
             (self.reading, self.reads_this_turn) = (kind, 0);
             return Poll::Pending;
         };
@@ -141,7 +141,7 @@ impl Socket {
     ) -> Poll<io::Result<()>> {
         let mut unsent = Vec::new();
         loop {
-            if !self.writing && unsent.is_empty() {
+            if self.sending.is_none() && unsent.is_empty() {
                 buffer::recycle(std::mem::replace(&mut unsent, next()?));
                 if unsent.is_empty() {
                     return Poll::Ready(Ok(()));
@@ -160,7 +160,7 @@ impl Socket {
         cx: &mut Context<'_>,
         pipe: &mut Pipe,
     ) -> Poll<io::Result<usize>> {
-        if self.writing {
+        if self.sending.is_some() {
             ready!(self.poll_writable(cx))?;
         }
         loop {
@@ -184,10 +184,12 @@ impl Socket {
         cx: &mut Context<'_>,
         bytes: Vec<u8>,
     ) -> Poll<io::Result<(usize, Vec<u8>)>> {
-        let start = (!self.writing).then(|| (self.handle.clone(), bytes));
-        self.writing = true;
-        let (outcome, bytes) = ready!(self.operations.as_mut().poll_send(cx, start));
-        self.writing = false;
+        let start = self.sending.is_none().then(|| (self.handle.clone(), bytes));
+        let sending = self.sending.get_or_insert_with(Operation::for_sending);
+        let (outcome, bytes) = ready!(sending.poll(cx, start));
+        if let Some(ended) = self.sending.take() {
+            ended.recycle_after_sending();
+        }
         Poll::Ready(self.note_reset(outcome).map(|sent| (sent, bytes)))
     }
 
