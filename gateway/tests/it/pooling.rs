@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{ErrorKind, Write};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use gateway_testkit::*;
@@ -11,6 +12,7 @@ on_both_drivers!(
     an_origin_that_closes_at_random_fails_no_get_and_gets_no_post_twice,
     a_connection_that_closed_while_idle_costs_no_post,
     a_connection_with_stray_bytes_is_not_reused,
+    bytes_that_come_while_a_connection_is_idle_are_no_answer,
     a_late_answer_never_reaches_the_next_client,
     a_malformed_answer_is_an_upstream_error,
 );
@@ -107,6 +109,30 @@ fn a_connection_with_stray_bytes_is_not_reused(setup: Setup) {
         assert_eq!(client.get("/").outcome(), (200, "real"));
     }
     assert_eq!(origin.connections(), 3);
+}
+
+fn bytes_that_come_while_a_connection_is_idle_are_no_answer(setup: Setup) {
+    let (answered, strays) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicU64::new(0)));
+    let origin = Origin::scripted({
+        let (answered, strays) = (answered.clone(), strays.clone());
+        move |_, wire| {
+            wire.reply(200, &[], "real")?;
+            eventually("the client has its answer", || {
+                answered.load(SeqCst) > strays.load(SeqCst)
+            });
+            wire.reply(200, &[], "stray")?;
+            strays.fetch_add(1, SeqCst);
+            Ok(())
+        }
+    });
+    let gateway = setup.start(Routes::main([origin.node()]));
+    let mut client = gateway.connect();
+    for sent in 1..=5 {
+        assert_eq!(client.get("/").outcome(), (200, "real"));
+        answered.store(sent, SeqCst);
+        eventually_eq(sent, || strays.load(SeqCst));
+    }
+    assert_eq!(origin.connections(), 5);
 }
 
 fn a_late_answer_never_reaches_the_next_client(setup: Setup) {

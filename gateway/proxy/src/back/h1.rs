@@ -1,6 +1,6 @@
 //! An HTTP/1.1 connection to an origin.
 
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use gateway_wire::{
     Forwarding, Framing, HeadLimits, HeadParser, Names, RequestHead, ResponseHead, write_request,
@@ -14,7 +14,7 @@ use crate::net::Transport;
 /// Room for the fields that the gateway adds.
 const ADDED_BYTES: usize = 256;
 /// The first read of a response is sized after the last response, within these bounds, so that a
-/// small one takes one read and an idle connection pins little.
+/// small one takes one read and a slow origin pins little.
 const FIRST_READ_BYTES: std::ops::RangeInclusive<u64> = 2048..=32 * 1024;
 
 pub struct H1Connection {
@@ -114,7 +114,7 @@ impl H1Connection {
             .stream
             .unread_length()
             .unwrap_or(8192)
-            .saturating_add(length as u64 + 1);
+            .saturating_add(length as u64);
         // A larger body is spliced, and the less of it that comes with its head the better.
         self.first_read = if FIRST_READ_BYTES.contains(&expected) {
             expected
@@ -128,23 +128,13 @@ impl H1Connection {
     #[inline]
     pub fn prepare_for_reuse(&mut self) -> bool {
         (self.may_be_stale, self.idle_sweeps) = (true, 0);
-        self.keep_alive
-            && self.stream.is_read()
-            && !self.stream.transport.socket().has_leftovers()
-            && self.is_quiet()
+        self.keep_alive && self.stream.is_read() && self.stream.transport.input().is_empty()
     }
 
-    /// Whether the origin has neither closed nor sent stray bytes. The read that this leaves in
-    /// flight is the one that takes the next response.
+    /// Whether the origin has neither closed nor sent stray bytes. Asking the kernel costs no more
+    /// than keeping a read armed, pins no buffer, and knows of what came a moment ago.
     #[inline]
-    pub fn is_quiet(&mut self) -> bool {
-        let transport = &mut self.stream.transport;
-        transport.input().is_empty()
-            && transport
-                .poll_fill(
-                    &mut Context::from_waker(Waker::noop()),
-                    self.first_read as usize,
-                )
-                .is_pending()
+    pub fn is_quiet(&self) -> bool {
+        self.stream.transport.is_quiet()
     }
 }

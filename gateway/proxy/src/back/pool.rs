@@ -163,7 +163,7 @@ impl Pool {
     #[inline]
     pub(super) fn checkout(self: &Rc<Self>, needs: Needs) -> Option<Back> {
         let generation = self.endpoint.generation();
-        while let Some(mut connection) = (!needs.fresh)
+        while let Some(connection) = (!needs.fresh)
             .then(|| self.idle.borrow_mut().pop_back())
             .flatten()
         {

@@ -126,10 +126,7 @@ impl Source for H1Stream {
                 Next::NeedInput => {}
             }
             let size = match self.decoder.remaining() {
-                // One byte more, so that the read shows whether stray bytes follow.
-                Some(remaining) => usize::try_from(remaining)
-                    .unwrap_or(usize::MAX)
-                    .saturating_add(1),
+                Some(remaining) => usize::try_from(remaining).unwrap_or(usize::MAX),
                 None => self.transport.streaming_size(),
             };
             match ready!(self.transport.poll_fill(cx, size)) {

@@ -11,7 +11,7 @@ use gateway_wire::{Forwarding, Framing};
 
 use super::{Exchange, Front, Presence, Refusal, State, Stop};
 use crate::back::{self, Back, Failure, Group, Needs, Retry, Upload};
-use crate::body::{Pump, PumpError, Sink, Stall};
+use crate::body::{Pump, PumpError, Sink, Stall, Stream};
 use crate::net::{self, Silence};
 
 /// A request body up to this size is kept while it is sent, so that it can be sent again.
@@ -210,13 +210,21 @@ impl<F: Front> Exchange<'_, F> {
             self.worker.shared.head_limits(),
             &self.plan.snapshot.config.names,
         );
-        while let Poll::Ready(outcome) = back.poll_head(
-            cx,
-            limits,
-            names,
-            &transaction.request,
-            &mut transaction.response,
-        ) {
+        // A read made once the head has gone out often finds the answer, and need not be armed.
+        // Only a body gives the origin cause to answer before it has read everything.
+        let is_sending_bare_head = back.upload == Upload::Running
+            && back.h1().is_some()
+            && upload.source_ended()
+            && upload.moved == 0;
+        while !is_sending_bare_head
+            && let Poll::Ready(outcome) = back.poll_head(
+                cx,
+                limits,
+                names,
+                &transaction.request,
+                &mut transaction.response,
+            )
+        {
             if outcome.is_err() || !transaction.response.is_interim() {
                 return Poll::Ready(Ok(outcome));
             }

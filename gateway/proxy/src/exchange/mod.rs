@@ -101,7 +101,6 @@ impl<'a, F: Front> Exchange<'a, F> {
             state,
             started: Instant::now(),
             route,
-
             status: 0,
         }
     }

@@ -1,10 +1,8 @@
 //! A TCP socket with poll-style reads and writes.
 
 use std::io::{self, ErrorKind};
-use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd};
-
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -202,14 +200,19 @@ impl Socket {
         self.filled
     }
 
-    /// Whether the last read left bytes behind in the kernel.
-    pub fn has_leftovers(&self) -> bool {
-        self.filled && self.options().peek(&mut [MaybeUninit::uninit()]).is_ok()
+    /// Whether a read would find neither bytes nor the end of the stream.
+    #[inline]
+    pub fn is_silent(&self) -> bool {
+        self.reading == Reading::No && !self.is_ready_for(PollFlags::IN)
     }
 
     /// Whether the peer has closed, even behind bytes that are still unread.
     pub fn has_hung_up(&self) -> bool {
-        let mut watched = [PollFd::new(&self.handle, PollFlags::RDHUP)];
+        self.is_ready_for(PollFlags::RDHUP)
+    }
+
+    fn is_ready_for(&self, event: PollFlags) -> bool {
+        let mut watched = [PollFd::new(&self.handle, event)];
         rustix::event::poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }
 

@@ -41,7 +41,6 @@ impl Transport {
             tls: None,
             input: Input::default(),
             output: Vec::new(),
-
             last_read: 0,
             inbound: Inbound::Open,
         }
@@ -93,6 +92,12 @@ impl Transport {
     #[inline]
     pub fn consume(&mut self, count: usize) {
         self.input.consume(count);
+    }
+
+    /// Whether the peer has neither closed nor sent anything that is still unread.
+    #[inline]
+    pub fn is_quiet(&self) -> bool {
+        self.inbound == Inbound::Open && self.input().is_empty() && self.socket.is_silent()
     }
 
     /// Adds to the input, and returns `false` at the end of the stream. `size` is how much the
