@@ -8,12 +8,16 @@ use gateway_wire::{Fields, Name, NameId, Names, is_field_value, is_token};
 use serde_json::{Value, json};
 
 /// The value of the first field called `name`.
-#[inline]
+#[inline(always)]
 pub(crate) fn first<'a>(fields: &'a Fields, name: &Name) -> Option<&'a [u8]> {
     if name.id != NameId::UNKNOWN {
         return fields.get(name.id);
     }
-    // A lone fault outlives configurations, so its names are in none of their tables.
+    first_by_text(fields, name)
+}
+
+/// A lone fault outlives configurations, so its names are in none of their tables.
+fn first_by_text<'a>(fields: &'a Fields, name: &Name) -> Option<&'a [u8]> {
     fields
         .iter()
         .find(|field| field.name.eq_ignore_ascii_case(name.text.as_bytes()))

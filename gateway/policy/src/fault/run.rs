@@ -1,6 +1,7 @@
 //! One request's way through a fault node.
 
 use super::gate::{Draws, Gate, Slot, Trial};
+use super::kind::Round;
 use super::table::AnyKind;
 use super::{Fault, Host};
 use crate::sample::Sampler;
@@ -61,7 +62,7 @@ impl FaultRun {
     }
 
     /// Call it with the same `fault` until it returns `Passed` or `Aborted`.
-    #[inline]
+    #[inline(always)]
     pub fn step(
         &mut self,
         fault: &Fault,
@@ -72,23 +73,22 @@ impl FaultRun {
     ) -> FaultStep {
         self.waiting = None;
         while let Some(&(round, part)) = fault.program.get(usize::from(self.next)) {
-            let (gate, kind) = &fault.parts[part];
-            let mut visit = Visit {
-                gate,
-                kind,
-                cause: Cause {
-                    kind: gate.kind,
-                    experiment: placing.experiment,
-                    is_of_attempt: placing.is_of_attempt,
-                    mark: fault.mark,
-                },
-                route_name: placing.route_name,
-                run: self,
+            let part = &fault.parts[part];
+            let cause = Cause {
+                kind: part.0.kind,
+                experiment: placing.experiment,
+                is_of_attempt: placing.is_of_attempt,
+                mark: fault.mark,
+            };
+            let step = match self.visit(
+                placing.route_name,
+                part,
+                round,
+                cause,
                 transaction,
                 local,
                 host,
-            };
-            let step = match kind.act(round, &mut visit) {
+            ) {
                 Ok(step) => step,
                 Err(Unread::Request) => return FaultStep::ReadRequestBody,
                 Err(Unread::Response) => return FaultStep::ReadResponseBody,
@@ -103,6 +103,33 @@ impl FaultRun {
             return FaultStep::Aborted;
         }
         FaultStep::Passed
+    }
+
+    /// Inlined into the loop, it would have every kind's preparations made before the first acts.
+    /// Its arguments are apart so that they come in registers.
+    #[inline(never)]
+    #[expect(clippy::too_many_arguments)]
+    fn visit(
+        &mut self,
+        route_name: &str,
+        (gate, kind): &(Gate, AnyKind),
+        round: Round,
+        cause: Cause,
+        transaction: &mut Transaction,
+        local: &mut Local,
+        host: &mut impl Host,
+    ) -> Acted {
+        let mut visit = Visit {
+            gate,
+            kind,
+            cause,
+            route_name,
+            run: self,
+            transaction,
+            local,
+            host,
+        };
+        kind.act(round, &mut visit)
     }
 }
 

@@ -61,8 +61,20 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
+    /// Most rules compare a part of the head with a text.
     #[inline(always)]
     fn holds(&self, view: &View, scratch: &mut Scratch) -> Result<bool, Unread> {
+        if let Test::Equals(Operand::Text(text)) = &self.test
+            && self.variable.is_common()
+        {
+            let value = self.variable.read(view, &mut scratch.value);
+            return Ok(same(value.unwrap_or_default(), text) != self.negated);
+        }
+        self.holds_in_general(view, scratch)
+    }
+
+    #[inline(never)]
+    fn holds_in_general(&self, view: &View, scratch: &mut Scratch) -> Result<bool, Unread> {
         self.variable.ready(view.transaction)?;
         if let Test::Has(operand) = &self.test
             && let Some(has) = self.json_list_has(operand, view, &mut scratch.value)
@@ -71,7 +83,6 @@ impl Rule {
         }
         let value = self.variable.read(view, &mut scratch.value);
         let passes = match &self.test {
-            Test::Equals(Operand::Text(text)) => same(value.unwrap_or_default(), text),
             // A regex may spell a path with its letters or with their escapes.
             Test::Matches(pattern) if matches!(self.variable, Variable::ComparableUri) => {
                 let (comparable, sent) =

@@ -215,6 +215,19 @@ impl Variable {
         }
     }
 
+    /// Whether it is one of the few that `read` takes straight from the head.
+    #[inline(always)]
+    pub fn is_common(&self) -> bool {
+        matches!(
+            self,
+            Variable::Uri
+                | Variable::ComparableUri
+                | Variable::Method
+                | Variable::Header(_)
+                | Variable::Arg(_)
+        )
+    }
+
     /// `None` if the variable is absent.
     #[inline(always)]
     pub fn read<'a>(&self, view: &View<'a>, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {

@@ -294,7 +294,7 @@ fn reads_messages_after<E: Deref<Target: AsRef<ExperimentPlan>>>(
 }
 
 /// What a fault has armed for one attempt does not carry over to the next.
-#[inline]
+#[inline(always)]
 fn end_attempts_faults(scene: &mut Scene<impl Host>) {
     if !scene.transaction.effects.is_empty() {
         (scene.transaction).lift(
