@@ -8,6 +8,8 @@ use gateway_testkit::*;
 
 use crate::endless_delay;
 
+const WINDOW_UPDATE: u8 = 8;
+
 on_both_drivers!(
     an_unread_or_delayed_stream_blocks_no_neighbour_and_takes_no_memory,
     a_drain_sends_goaway_and_finishes_every_stream,
@@ -18,6 +20,7 @@ on_both_drivers!(
     split_cookies_are_joined_for_an_http_1_origin,
     a_hang_within_a_body_leaves_the_window_to_other_streams,
     a_drain_waits_for_a_reader_that_has_paused,
+    batches_of_answers_that_find_the_socket_full_arrive_whole,
     a_silent_origin_holds_up_its_waiters_only_once,
 );
 
@@ -229,7 +232,6 @@ fn a_hang_within_a_body_leaves_the_window_to_other_streams(setup: Setup) {
 
 fn a_drain_waits_for_a_reader_that_has_paused(setup: Setup) {
     const SIZE: usize = 1 << 20;
-    const WINDOW_UPDATE: u8 = 8;
     let origin = Origin::saying(noise(SIZE));
     let gateway = setup.start(Routes::main([origin.node()]));
     let (mut client, _) = Frames::connect(gateway.address);
@@ -247,6 +249,30 @@ fn a_drain_waits_for_a_reader_that_has_paused(setup: Setup) {
     widen(&mut client, 0);
     let frames = std::iter::from_fn(|| client.next_of(&[Frame::DATA]));
     assert_eq!(frames.map(|frame| frame.payload.len()).sum::<usize>(), SIZE);
+}
+
+/// Together they are more than the kernel buffers.
+fn batches_of_answers_that_find_the_socket_full_arrive_whole(setup: Setup) {
+    const STREAMS: usize = 200;
+    const SIZE: usize = 60_001;
+    let origin = Origin::saying(noise(SIZE));
+    let gateway = setup.start(Routes::main([origin.node()]));
+    let (mut client, _) = Frames::connect(gateway.address);
+    let window = ((STREAMS * SIZE) as u32).to_be_bytes();
+    client.send(WINDOW_UPDATE, 0, 0, &window).unwrap();
+    for stream in (1..).step_by(2).take(STREAMS) {
+        client
+            .request(stream, "GET /", &[], Frame::END_STREAM)
+            .unwrap();
+    }
+    gateway.await_metric("request_outcomes_total outcome=answered", STREAMS as u64);
+    let (mut bodies, mut ended) = (vec![Vec::new(); STREAMS], 0);
+    while ended < STREAMS {
+        let frame = client.next_of(&[Frame::DATA]).unwrap();
+        ended += usize::from(frame.flags & Frame::END_STREAM);
+        bodies[frame.stream as usize / 2].extend(frame.payload);
+    }
+    assert!(bodies == vec![noise(SIZE); STREAMS]);
 }
 
 fn a_silent_origin_holds_up_its_waiters_only_once(setup: Setup) {

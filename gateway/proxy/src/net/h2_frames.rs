@@ -1,4 +1,4 @@
-//! Counts the HTTP/2 frames that arrive on a connection, which the `h2` crate does not tell.
+//! Counts the HTTP/2 frames that pass one way on a connection, which the `h2` crate does not tell.
 
 const HEADER_BYTES: usize = 9;
 const DATA: u8 = 0;
@@ -6,7 +6,7 @@ const HEADERS: u8 = 1;
 const END_STREAM: u8 = 1;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Received {
+pub struct Counts {
     pub bytes: u64,
     /// HEADERS and DATA frames, as opposed to those that only manage the connection.
     pub message_frames: u64,
@@ -16,7 +16,7 @@ pub struct Received {
 
 #[derive(Default)]
 pub struct FrameCounter {
-    pub received: Received,
+    pub counts: Counts,
     /// Bytes before the next frame's header.
     to_skip: usize,
     header: [u8; HEADER_BYTES],
@@ -33,7 +33,7 @@ impl FrameCounter {
     }
 
     pub fn count(&mut self, mut bytes: &[u8]) {
-        self.received.bytes += bytes.len() as u64;
+        self.counts.bytes += bytes.len() as u64;
         loop {
             let skipped = self.to_skip.min(bytes.len());
             self.to_skip -= skipped;
@@ -48,8 +48,8 @@ impl FrameCounter {
             let [high, middle, low, kind, flags, ..] = self.header;
             self.to_skip = u32::from_be_bytes([0, high, middle, low]) as usize;
             self.header_length = 0;
-            self.received.message_frames += u64::from(kind == DATA || kind == HEADERS);
-            self.received.streamed_frames += u64::from(kind == DATA && flags & END_STREAM == 0);
+            self.counts.message_frames += u64::from(kind == DATA || kind == HEADERS);
+            self.counts.streamed_frames += u64::from(kind == DATA && flags & END_STREAM == 0);
         }
     }
 }
@@ -77,8 +77,8 @@ mod tests {
             let mut counter = FrameCounter::new(24);
             bytes.chunks(size).for_each(|read| counter.count(read));
             assert_eq!(
-                counter.received,
-                Received {
+                counter.counts,
+                Counts {
                     bytes: 400,
                     message_frames: 4,
                     streamed_frames: 2

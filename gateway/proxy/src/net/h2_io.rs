@@ -8,7 +8,9 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::h2_frames::{FrameCounter, Received};
+use super::h2_frames::{Counts, FrameCounter};
+use super::socket::Haste;
+use super::standing::SMALL_BYTES;
 use super::{Transport, bell};
 
 /// What a client sends before its first frame.
@@ -16,6 +18,8 @@ const CLIENT_PREFACE_BYTES: usize = 24;
 /// `h2` reads all that there is, and spends some 300 bytes on each frame that it keeps. After this
 /// many, reading pauses so that the streams can take theirs.
 const FRAMES_PER_TURN: u64 = 256;
+/// A write with this many frames of messages is a batch already: some sixteen answers.
+const FRAMES_IN_A_BATCH: u64 = 32;
 
 /// `h2` flushes after every data frame. Here that does nothing, and the connection's task flushes
 /// once after each poll, so that the frames of many streams share a write.
@@ -24,7 +28,10 @@ pub struct SharedTransport(Rc<State>);
 
 struct State {
     transport: RefCell<Transport>,
-    frames: RefCell<FrameCounter>,
+    inbound: RefCell<FrameCounter>,
+    outbound: RefCell<FrameCounter>,
+    /// The count of outbound frames of messages at the last flush.
+    flushed_at: Cell<u64>,
     /// The count of streamed frames at which reading pauses next.
     pause_at: Cell<u64>,
     /// The bell's round in which reading paused.
@@ -35,17 +42,19 @@ struct State {
 
 impl SharedTransport {
     pub fn to_client(transport: Transport) -> Self {
-        Self::new(transport, CLIENT_PREFACE_BYTES)
+        Self::new(transport, CLIENT_PREFACE_BYTES, 0)
     }
 
     pub fn to_origin(transport: Transport) -> Self {
-        Self::new(transport, 0)
+        Self::new(transport, 0, CLIENT_PREFACE_BYTES)
     }
 
-    fn new(transport: Transport, preface: usize) -> Self {
+    fn new(transport: Transport, their_preface: usize, our_preface: usize) -> Self {
         Self(Rc::new(State {
             transport: RefCell::new(transport),
-            frames: RefCell::new(FrameCounter::new(preface)),
+            inbound: RefCell::new(FrameCounter::new(their_preface)),
+            outbound: RefCell::new(FrameCounter::new(our_preface)),
+            flushed_at: Cell::new(0),
             pause_at: Cell::new(FRAMES_PER_TURN),
             paused_in: Cell::new(None),
             congested: Cell::new(false),
@@ -53,8 +62,8 @@ impl SharedTransport {
         }))
     }
 
-    pub fn received(&self) -> Received {
-        self.0.frames.borrow().received
+    pub fn received(&self) -> Counts {
+        self.0.inbound.borrow().counts
     }
 
     /// Ends a pause in reading if the other tasks have had their turn, and returns whether it did.
@@ -104,8 +113,22 @@ impl SharedTransport {
         self.0.congested.set(false);
         self.0.wrote.set(false);
         let outcome = poll(cx);
-        let _ = self.get().poll_flush(cx);
+        self.flush(cx);
         outcome
+    }
+
+    /// A batch does not wait for the ring, which takes it only after the other tasks' turns. All
+    /// connections would then be answered together, and the worker and its clients work by turns:
+    /// that costs a sixth of the throughput. A few frames are cheaper to send with those of others.
+    fn flush(&self, cx: &mut Context<'_>) {
+        let (mut transport, frames) = (self.get(), self.0.outbound.borrow().counts.message_frames);
+        let is_batch = frames - self.0.flushed_at.replace(frames) >= FRAMES_IN_A_BATCH
+            || transport.output(0).len() > SMALL_BYTES;
+        let haste = match is_batch {
+            true => Haste::AtOnce,
+            false => Haste::WithOthers,
+        };
+        let _ = transport.poll_flush_with(cx, haste);
     }
 }
 
@@ -130,7 +153,7 @@ impl AsyncRead for SharedTransport {
         }
         let count = transport.input().len().min(into.remaining());
         self.0
-            .frames
+            .inbound
             .borrow_mut()
             .count(&transport.input()[..count]);
         into.put_slice(&transport.input()[..count]);
@@ -158,6 +181,9 @@ impl AsyncWrite for SharedTransport {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if self.get().is_full() {
+            self.flush(cx);
+        }
         let (mut transport, length) = (self.get(), parts.iter().map(|part| part.len()).sum());
         let room = transport.poll_room(cx);
         self.0.congested.set(room.is_pending());
@@ -172,6 +198,7 @@ impl AsyncWrite for SharedTransport {
         for part in parts {
             let taken = &part[..left.min(part.len())];
             output.extend_from_slice(taken);
+            self.0.outbound.borrow_mut().count(taken);
             left -= taken.len();
         }
         Poll::Ready(Ok(count))

@@ -28,6 +28,15 @@ enum Reading {
     Standing(Standing),
 }
 
+/// When a write is handed to the kernel.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Haste {
+    /// Through a ring, which submits those of a whole batch of requests at once.
+    WithOthers,
+    /// By a system call of its own. What finds no room goes through a ring.
+    AtOnce,
+}
+
 pub struct Socket {
     handle: SocketHandle,
     reading: Reading,
@@ -214,13 +223,13 @@ impl Socket {
 
     /// Finishes the write in flight, then sends all that `next` yields until it yields nothing.
     ///
-    /// Writes go through a ring, which submits those of a whole batch of requests at once. A
-    /// direct `send` spares the task a wake-up, yet costs a fifth more CPU per request. A posted
-    /// write has both savings, which come to a twentieth.
+    /// A write at once spares the task a wake-up, yet costs a single request a fifth more CPU than
+    /// a ring does. A posted write has both savings, which come to a twentieth.
     #[inline]
     pub fn poll_send(
         &mut self,
         cx: &mut Context<'_>,
+        haste: Haste,
         mut next: impl FnMut() -> io::Result<Vec<u8>>,
     ) -> Poll<io::Result<()>> {
         let mut unsent = ready!(self.poll_posted(cx))?;
@@ -229,6 +238,11 @@ impl Socket {
                 buffer::recycle(std::mem::replace(&mut unsent, next()?));
                 if unsent.is_empty() {
                     return Poll::Ready(Ok(()));
+                }
+                if haste == Haste::AtOnce {
+                    let sent = self.send_now(&unsent, 0)?;
+                    unsent.drain(..sent);
+                    continue;
                 }
                 if let (Reading::Standing(standing), ..=SMALL_BYTES) = (&self.reading, unsent.len())
                 {
@@ -248,10 +262,17 @@ impl Socket {
         if self.sending.is_some() || self.posted.is_some() {
             return 0;
         }
-        let flags = libc::MSG_MORE | libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
-        let sent = self.options().send_with_flags(bytes, flags);
         // After a failure, the write of the rest fails too.
-        self.note_reset(sent).unwrap_or(0)
+        self.send_now(bytes, libc::MSG_MORE).unwrap_or(0)
+    }
+
+    /// Returns how much there was room for.
+    fn send_now(&mut self, bytes: &[u8], flags: libc::c_int) -> io::Result<usize> {
+        let flags = flags | libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+        match self.options().send_with_flags(bytes, flags) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(0),
+            sent => self.note_reset(sent),
+        }
     }
 
     /// What a posted write has left unsent.

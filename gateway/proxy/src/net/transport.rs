@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use super::buffer::{self, Input};
+use super::socket::Haste;
 use super::tls::Session;
 use super::{Socket, Timer, after, now, sleep, timeout_at};
 
@@ -247,13 +248,15 @@ impl Transport {
         &mut self.output
     }
 
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.output.len() >= BATCH_BYTES
+    }
+
     /// How many more bytes may be queued. Waits while the peer is behind.
     #[inline]
     pub fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        if self.output.len() >= BATCH_BYTES
-            && self.poll_flush(cx)?.is_pending()
-            && !self.output.is_empty()
-        {
+        if self.is_full() && self.poll_flush(cx)?.is_pending() && !self.output.is_empty() {
             return Poll::Pending;
         }
         Poll::Ready(Ok(BATCH_BYTES - self.output.len()))
@@ -261,7 +264,12 @@ impl Transport {
 
     #[inline]
     pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.socket.poll_send(cx, || {
+        self.poll_flush_with(cx, Haste::WithOthers)
+    }
+
+    #[inline]
+    pub fn poll_flush_with(&mut self, cx: &mut Context<'_>, haste: Haste) -> Poll<io::Result<()>> {
+        self.socket.poll_send(cx, haste, || {
             let plain = std::mem::take(&mut self.output);
             match &mut self.tls {
                 None => Ok(plain),
@@ -272,7 +280,7 @@ impl Transport {
 
     /// As [`Socket::send_ahead`], for what is queued. A flush sends what is left, or all under TLS.
     pub fn send_ahead(&mut self) {
-        if self.tls.is_none() && !self.output.is_empty() {
+        if self.tls.is_none() {
             let sent = self.socket.send_ahead(&self.output);
             self.output.drain(..sent);
         }
