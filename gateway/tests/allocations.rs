@@ -16,6 +16,7 @@ const WARM_UP: usize = 1_000;
 const COUNT_SOCKET: &str = "GATEWAY_TEST_COUNT_SOCKET";
 
 static ON_WORKERS: AtomicU64 = AtomicU64::new(0);
+static BYTES_ON_WORKERS: AtomicU64 = AtomicU64::new(0);
 
 struct Counting;
 
@@ -30,7 +31,10 @@ unsafe impl GlobalAlloc for Counting {
         let mut name = [0_u8; 16];
         // SAFETY: PR_GET_NAME writes at most 16 bytes.
         unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
-        ON_WORKERS.fetch_add(name.starts_with(b"worker-").into(), SeqCst);
+        if name.starts_with(b"worker-") {
+            ON_WORKERS.fetch_add(1, SeqCst);
+            BYTES_ON_WORKERS.fetch_add(layout.size() as u64, SeqCst);
+        }
         // SAFETY: the caller keeps the same contract.
         unsafe { System.alloc(layout) }
     }
@@ -47,10 +51,9 @@ fn start(setup: Setup, routes: impl std::fmt::Display) -> Gateway {
         let listener = UnixListener::bind(path).unwrap();
         thread::spawn(move || {
             for asker in listener.incoming() {
-                asker
-                    .unwrap()
-                    .write_all(&ON_WORKERS.load(SeqCst).to_le_bytes())
-                    .unwrap();
+                let counts =
+                    [&ON_WORKERS, &BYTES_ON_WORKERS].map(|count| count.load(SeqCst).to_le_bytes());
+                asker.unwrap().write_all(counts.as_flattened()).unwrap();
             }
         });
         gateway::main(["gateway"]);
@@ -66,15 +69,20 @@ fn start(setup: Setup, routes: impl std::fmt::Display) -> Gateway {
 }
 
 fn allocations_during(gateway: &Gateway, work: impl FnOnce()) -> u64 {
+    allocations_and_bytes_during(gateway, work).0
+}
+
+fn allocations_and_bytes_during(gateway: &Gateway, work: impl FnOnce()) -> (u64, u64) {
     let so_far = || {
-        let mut count = [0; 8];
+        let mut counts = [[0; 8]; 2];
         let mut socket = UnixStream::connect(gateway.setup.path("count.sock")).unwrap();
-        socket.read_exact(&mut count).unwrap();
-        u64::from_le_bytes(count)
+        socket.read_exact(counts.as_flattened_mut()).unwrap();
+        counts.map(u64::from_le_bytes)
     };
     let before = so_far();
     work();
-    so_far() - before
+    let after = so_far();
+    (after[0] - before[0], after[1] - before[1])
 }
 
 /// Has a request in flight on every connection, again and again.
@@ -121,6 +129,7 @@ on_both_drivers!(
     a_proxied_request_with_a_rewrite,
     a_proxied_request_with_every_feature_of_an_edge,
     a_tcp_turn_past_an_unmatched_fault_and_a_delay,
+    a_large_answer_behind_small_ones_is_left_in_the_kernel,
     the_count_sees_what_a_worker_does_allocate
 );
 
@@ -205,6 +214,23 @@ fn a_tcp_turn_past_an_unmatched_fault_and_a_delay(setup: Setup) {
         gateway.metric("requests_total route=db"),
         (WARM_UP + REQUESTS) as u64
     );
+}
+
+fn a_large_answer_behind_small_ones_is_left_in_the_kernel(setup: Setup) {
+    let large = noise(8 << 20);
+    let origin = Origin::scripted({
+        let large = large.clone();
+        move |head, wire| match head.target() {
+            "/large" => wire.reply(200, &[], &large),
+            _ => wire.reply(200, &[], "ok"),
+        }
+    });
+    let gateway = start(setup, Routes::main([origin.node()]));
+    let mut wires = [gateway.connect()];
+    send(&mut wires, 20, "/", (200, "ok"));
+    let download = || assert!(wires[0].get("/large").body == large);
+    let (_, bytes) = allocations_and_bytes_during(&gateway, download);
+    assert!(bytes < 512 * 1024, "{bytes}");
 }
 
 fn the_count_sees_what_a_worker_does_allocate(setup: Setup) {

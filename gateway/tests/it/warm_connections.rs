@@ -20,7 +20,7 @@ fn large_bodies_pass_between_small_ones(setup: Setup) {
     let origin = Origin::echo();
     let gateway = setup.one_worker().start(Routes::main([origin.node()]));
     let mut client = gateway.connect();
-    for large in [2_048, 5_000, 16_384, 40_000, 3_000_000] {
+    for large in [2_048, 4_096, 5_000, 8_192, 16_384, 40_000, 3_000_000] {
         for length in [10; 10].into_iter().chain([large]) {
             let body = noise(length);
             let head = request("POST /", &[&format!("content-length: {length}")], "");

@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::h2_frames::{Counts, FrameCounter};
 use super::socket::Haste;
-use super::standing::SMALL_BYTES;
+use super::standing::POSTED_BYTES;
 use super::{Transport, bell};
 
 /// What a client sends before its first frame.
@@ -123,7 +123,7 @@ impl SharedTransport {
     fn flush(&self, cx: &mut Context<'_>) {
         let (mut transport, frames) = (self.get(), self.0.outbound.borrow().counts.message_frames);
         let is_batch = frames - self.0.flushed_at.replace(frames) >= FRAMES_IN_A_BATCH
-            || transport.output(0).len() > SMALL_BYTES;
+            || transport.output(0).len() > POSTED_BYTES;
         let haste = match is_batch {
             true => Haste::AtOnce,
             false => Haste::WithOthers,

@@ -6,11 +6,14 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, recv};
 use socket2::{Domain, SockRef, TcpKeepalive, Type};
 
 use super::operations::{Operation, SocketHandle};
-use super::standing::{Posted, SMALL_BYTES, Standing};
+use super::standing::{POSTED_BYTES, Posted, SMALL_BYTES, Standing};
 use super::{Pipe, bell, buffer};
 
 /// Under epoll a read can succeed at once, without end. After this many the task steps aside.
@@ -114,7 +117,12 @@ impl Socket {
                         self.filled = false;
                         break received?;
                     }
-                    None => self.reading = Reading::No,
+                    None => {
+                        self.reading = Reading::No;
+                        if let Some(bytes) = self.receive_now(size)? {
+                            break bytes;
+                        }
+                    }
                 },
                 Reading::AwaitingReadiness(_) => drop(ready!(self.poll_read_operation(cx, None))?),
                 Reading::No
@@ -139,6 +147,26 @@ impl Socket {
             _ => self.small_to_come.saturating_sub(u8::from(!self.filled)),
         };
         Poll::Ready(Ok(bytes))
+    }
+
+    /// A standing receive stops if there is no buffer for what has come. That is then read at once:
+    /// a deadline that has passed meanwhile would not wait for another turn of a ring.
+    #[cold]
+    fn receive_now(&mut self, size: usize) -> io::Result<Option<Vec<u8>>> {
+        let mut bytes = buffer::take(size);
+        match recv(
+            &self.handle,
+            spare_capacity(&mut bytes),
+            RecvFlags::DONTWAIT,
+        ) {
+            Err(Errno::AGAIN) => {
+                buffer::recycle(bytes);
+                return Ok(None);
+            }
+            received => received?,
+        };
+        self.filled = bytes.len() == bytes.capacity();
+        Ok(Some(bytes))
     }
 
     /// Not while an ordinary read is in flight: it could take bytes from the middle of the body.
@@ -244,7 +272,8 @@ impl Socket {
                     unsent.drain(..sent);
                     continue;
                 }
-                if let (Reading::Standing(standing), ..=SMALL_BYTES) = (&self.reading, unsent.len())
+                if let (Reading::Standing(standing), ..=POSTED_BYTES) =
+                    (&self.reading, unsent.len())
                 {
                     self.posted = Some(standing.post(&self.handle, unsent, cx));
                     return Poll::Pending;

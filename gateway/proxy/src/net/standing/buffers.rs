@@ -11,7 +11,11 @@ use crate::net::buffer;
 
 /// As many as fill one page with their entries. Each is handed back at once, so few are needed.
 const COUNT: u16 = 256;
-const BYTES: usize = 2048;
+/// The kernel is lent no more than small messages need, and at least this many. A large body that
+/// meets a standing receive takes them all before it can be stopped, and its socket then holds that much.
+const FEWEST_LENT: usize = 8;
+/// Each further buffer that a message takes costs a twentieth of a request's CPU.
+const BYTES: usize = 4096;
 /// With a power of two between them, the first lines of all buffers would share a few cache sets.
 const FIRST_CAPACITY: usize = BYTES + 64;
 /// A longer message keeps its buffer, and the kernel is given another. That spares a copy.
@@ -27,6 +31,10 @@ pub struct ProvidedBuffers {
     /// By id. Each has room for `BYTES`, and is empty while the kernel has it.
     buffers: &'static mut [Vec<u8>],
     tail: u16,
+    /// The ids of those that the kernel does not have.
+    withheld: Vec<u16>,
+    /// How many it is to have.
+    lent: usize,
 }
 
 impl ProvidedBuffers {
@@ -48,9 +56,31 @@ impl ProvidedBuffers {
             entries,
             buffers: buffers.leak(),
             tail: 0,
+            withheld: (0..COUNT).collect(),
+            lent: 0,
         };
-        (0..COUNT).for_each(|id| provided.provide(id));
+        provided.note_demand(0);
         Ok(provided)
+    }
+
+    /// One batch of small messages has asked for so many buffers. The next may take twice that, and
+    /// what was lent for larger batches is slowly taken back.
+    #[inline]
+    pub fn note_demand(&mut self, buffers: usize) {
+        self.lent = (2 * buffers)
+            .max(self.lent.saturating_sub(1))
+            .max(FEWEST_LENT)
+            .min(COUNT.into());
+        while self.with_kernel() < self.lent
+            && let Some(id) = self.withheld.pop()
+        {
+            self.provide(id);
+        }
+    }
+
+    #[inline]
+    fn with_kernel(&self) -> usize {
+        self.buffers.len() - self.withheld.len()
     }
 
     /// Shows `read` the bytes of a completed receive, and hands their buffer back.
@@ -100,7 +130,10 @@ impl ProvidedBuffers {
         unsafe { buffer.set_len(completion.result().max(0) as usize) };
         work(buffer);
         buffer.clear();
-        self.provide(id);
+        match self.with_kernel() > self.lent {
+            true => self.withheld.push(id),
+            false => self.provide(id),
+        }
     }
 
     #[inline]

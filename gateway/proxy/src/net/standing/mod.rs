@@ -28,7 +28,9 @@ use super::operations::Completion;
 
 /// A socket that has this much waiting for its task receives no more by itself. Larger messages
 /// are cheaper to read into a buffer of their own size, or to splice.
-pub const SMALL_BYTES: usize = 16 * 1024;
+pub const SMALL_BYTES: usize = 8 * 1024;
+/// The longest write that is posted.
+pub const POSTED_BYTES: usize = 16 * 1024;
 
 thread_local! {
     /// None under epoll, and before Linux 6.0. Never dropped: it holds wakers and sockets, which

@@ -19,8 +19,7 @@ use crate::net::{SocketHandle, TABLE_ROOM, buffer};
 const SUBMISSIONS: u32 = 128;
 /// More than there are buffers. A crowd of closes past that waits in the kernel's overflow list.
 const COMPLETIONS: u32 = 1024;
-/// From Linux 6.13 one entry serves only some twenty sockets. This many entries hear a crowd, and
-/// still leave a turn for other work under a flood.
+/// Under a flood there is always more to hear. After this many entries, other work has its turn.
 const ENTRIES_PER_TURN: usize = 1024;
 const ENTER_GETEVENTS: u32 = 1;
 /// The `user_data` of a cancellation. That of a receive is the key of its inbox.
@@ -256,17 +255,24 @@ impl Ring {
     }
 
     fn deliver(&mut self) {
+        let mut demand = 0;
         loop {
             let Some(completion) = self.ring.completion().next() else {
-                return;
+                break;
             };
             match completion.user_data() {
                 CANCELLATION => {}
                 key @ WRITE.. => {
                     (self.outbox).complete((key - WRITE) as usize, completion.result())
                 }
-                key => self.deliver_one(key as usize, &completion),
+                key => {
+                    demand += usize::from(self.inboxes[key as usize].bytes.len() < SMALL_BYTES);
+                    self.deliver_one(key as usize, &completion);
+                }
             }
+        }
+        if demand > 0 {
+            self.buffers.note_demand(demand);
         }
     }
 
