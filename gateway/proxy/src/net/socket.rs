@@ -268,7 +268,7 @@ impl Socket {
                     return Poll::Ready(Ok(()));
                 }
                 if haste == Haste::AtOnce {
-                    let sent = self.send_now(&unsent, 0)?;
+                    let sent = self.send_now(&unsent)?;
                     unsent.drain(..sent);
                     continue;
                 }
@@ -285,19 +285,9 @@ impl Socket {
         }
     }
 
-    /// Hands the kernel what it takes of `bytes` at once, to go out in one packet with what follows.
-    /// That must follow soon: the kernel waits a fifth of a second for it.
-    pub fn send_ahead(&mut self, bytes: &[u8]) -> usize {
-        if self.sending.is_some() || self.posted.is_some() {
-            return 0;
-        }
-        // After a failure, the write of the rest fails too.
-        self.send_now(bytes, libc::MSG_MORE).unwrap_or(0)
-    }
-
     /// Returns how much there was room for.
-    fn send_now(&mut self, bytes: &[u8], flags: libc::c_int) -> io::Result<usize> {
-        let flags = flags | libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+    fn send_now(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
         match self.options().send_with_flags(bytes, flags) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(0),
             sent => self.note_reset(sent),

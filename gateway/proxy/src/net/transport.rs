@@ -278,19 +278,6 @@ impl Transport {
         })
     }
 
-    /// As [`Socket::send_ahead`], for what is queued. A flush sends what is left, or all under TLS.
-    pub fn send_ahead(&mut self) {
-        if self.tls.is_none() {
-            let sent = self.socket.send_ahead(&self.output);
-            self.output.drain(..sent);
-        }
-    }
-
-    #[inline]
-    pub fn has_output(&self) -> bool {
-        !self.output.is_empty()
-    }
-
     /// Whether all that was queued is in the one write in flight, to a peer that is waiting.
     #[inline]
     pub fn is_on_its_last_write(&self) -> bool {
