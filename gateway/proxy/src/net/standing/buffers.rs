@@ -14,6 +14,8 @@ const COUNT: u16 = 256;
 /// The kernel is lent no more than small messages need, and at least this many. A large body that
 /// meets a standing receive takes them all before it can be stopped, and its socket then holds that much.
 const FEWEST_LENT: usize = 8;
+/// Under load, many small batches come between two large ones.
+const BATCHES_PER_RECALL: u8 = 64;
 /// Each further buffer that a message takes costs a twentieth of a request's CPU.
 const BYTES: usize = 4096;
 /// With a power of two between them, the first lines of all buffers would share a few cache sets.
@@ -35,6 +37,8 @@ pub struct ProvidedBuffers {
     withheld: Vec<u16>,
     /// How many it is to have.
     lent: usize,
+    /// Counts batches, and wraps.
+    batches: u8,
 }
 
 impl ProvidedBuffers {
@@ -58,6 +62,7 @@ impl ProvidedBuffers {
             tail: 0,
             withheld: (0..COUNT).collect(),
             lent: 0,
+            batches: 0,
         };
         provided.note_demand(0);
         Ok(provided)
@@ -67,8 +72,10 @@ impl ProvidedBuffers {
     /// what was lent for larger batches is slowly taken back.
     #[inline]
     pub fn note_demand(&mut self, buffers: usize) {
+        self.batches = self.batches.wrapping_add(1);
+        let taken_back = self.batches.is_multiple_of(BATCHES_PER_RECALL);
         self.lent = (2 * buffers)
-            .max(self.lent.saturating_sub(1))
+            .max(self.lent.saturating_sub(taken_back.into()))
             .max(FEWEST_LENT)
             .min(COUNT.into());
         while self.with_kernel() < self.lent
