@@ -80,7 +80,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let ring = ring().context("cannot set up io_uring")?;
     ring.submitter().register_files_sparse(SLOTS)?;
     let mut buffers = ProvidedBuffers::register(&ring)?;
-    buffers.note_demand(SLOTS as usize);
+    buffers.lend_all();
     let answer = |body: String| {
         let answer = format!(
             "HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\n\

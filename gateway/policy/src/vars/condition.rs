@@ -65,7 +65,7 @@ impl Rule {
     #[inline(always)]
     fn holds(&self, view: &View, scratch: &mut Scratch) -> Result<bool, Unread> {
         if let Test::Equals(Operand::Text(text)) = &self.test
-            && self.variable.is_common()
+            && self.variable.is_of_the_head()
         {
             let value = self.variable.read(view, &mut scratch.value);
             return Ok(same(value.unwrap_or_default(), text) != self.negated);

@@ -151,6 +151,7 @@ impl Variable {
     }
 
     /// Whether it has its value as soon as the request's head has arrived.
+    #[inline]
     pub fn is_of_the_head(&self) -> bool {
         use Variable::*;
         !matches!(
@@ -213,19 +214,6 @@ impl Variable {
             }
             _ => Ok(()),
         }
-    }
-
-    /// Whether it is one of the few that `read` takes straight from the head.
-    #[inline(always)]
-    pub fn is_common(&self) -> bool {
-        matches!(
-            self,
-            Variable::Uri
-                | Variable::ComparableUri
-                | Variable::Method
-                | Variable::Header(_)
-                | Variable::Arg(_)
-        )
     }
 
     /// `None` if the variable is absent.

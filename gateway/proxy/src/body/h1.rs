@@ -4,7 +4,7 @@ use std::time::Duration;
 use gateway_wire::{BodyDecoder, Fields, Framing, Next, write_chunk, write_last_chunk};
 
 use super::{BodyError, Closed, Sink, Source, Stream, Trailers};
-use crate::net::{Countdown, Pipe, Socket, Transport};
+use crate::net::{Countdown, Haste, Pipe, Socket, Transport};
 
 /// Room for a chunk's size line and line end.
 const CHUNK_OVERHEAD: usize = 32;
@@ -250,7 +250,9 @@ impl Source for H1Stream {
 impl Sink for H1Stream {
     #[inline]
     fn poll_room(&mut self, cx: &mut Context<'_>, _: usize) -> Poll<Result<usize, Closed>> {
-        self.transport.poll_room(cx).map_err(|_| Closed)
+        self.transport
+            .poll_room(cx, Haste::WithOthers)
+            .map_err(|_| Closed)
     }
 
     #[inline]

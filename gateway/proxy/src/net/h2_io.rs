@@ -9,9 +9,8 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::h2_frames::{Counts, FrameCounter};
-use super::socket::Haste;
 use super::standing::POSTED_BYTES;
-use super::{Transport, bell};
+use super::{Haste, Transport, bell};
 
 /// What a client sends before its first frame.
 const CLIENT_PREFACE_BYTES: usize = 24;
@@ -123,7 +122,7 @@ impl SharedTransport {
     fn flush(&self, cx: &mut Context<'_>) {
         let (mut transport, frames) = (self.get(), self.0.outbound.borrow().counts.message_frames);
         let is_batch = frames - self.0.flushed_at.replace(frames) >= FRAMES_IN_A_BATCH
-            || transport.output(0).len() > POSTED_BYTES;
+            || transport.queued_bytes() > POSTED_BYTES;
         let haste = match is_batch {
             true => Haste::AtOnce,
             false => Haste::WithOthers,
@@ -181,11 +180,8 @@ impl AsyncWrite for SharedTransport {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if self.get().is_full() {
-            self.flush(cx);
-        }
         let (mut transport, length) = (self.get(), parts.iter().map(|part| part.len()).sum());
-        let room = transport.poll_room(cx);
+        let room = transport.poll_room(cx, Haste::AtOnce);
         self.0.congested.set(room.is_pending());
         let Ok(room) = ready!(room) else {
             // The write failed, and is passed over as `drive` explains.

@@ -28,7 +28,7 @@ pub(crate) use operations::SocketHandle;
 pub(crate) use pipe::{Pipe, allow_pipes};
 pub(crate) use prefetch::{prefetch, prefetch_bytes};
 pub(crate) use recycled::Recycled;
-pub(crate) use socket::Socket;
+pub(crate) use socket::{Haste, Socket};
 #[cfg(test)]
 pub(crate) use task::{let_sockets_work, with_runtime};
 pub(crate) use task::{spawn, spawn_essential};

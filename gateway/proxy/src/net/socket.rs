@@ -31,12 +31,12 @@ enum Reading {
     Standing(Standing),
 }
 
-/// When a write is handed to the kernel.
+/// When a write is handed to the kernel. Under epoll there is no ring, and both are at once.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Haste {
     /// Through a ring, which submits those of a whole batch of requests at once.
     WithOthers,
-    /// By a system call of its own. What finds no room goes through a ring.
+    /// By a system call of its own. What finds no room goes with the others.
     AtOnce,
 }
 

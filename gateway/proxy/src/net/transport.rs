@@ -7,9 +7,8 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use super::buffer::{self, Input};
-use super::socket::Haste;
 use super::tls::Session;
-use super::{Socket, Timer, after, now, sleep, timeout_at};
+use super::{Haste, Socket, Timer, after, now, sleep, timeout_at};
 
 /// The most that is read at once, and queued behind a write in flight.
 const BATCH_BYTES: usize = 64 * 1024;
@@ -249,14 +248,17 @@ impl Transport {
     }
 
     #[inline]
-    pub fn is_full(&self) -> bool {
-        self.output.len() >= BATCH_BYTES
+    pub fn queued_bytes(&self) -> usize {
+        self.output.len()
     }
 
     /// How many more bytes may be queued. Waits while the peer is behind.
     #[inline]
-    pub fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        if self.is_full() && self.poll_flush(cx)?.is_pending() && !self.output.is_empty() {
+    pub fn poll_room(&mut self, cx: &mut Context<'_>, haste: Haste) -> Poll<io::Result<usize>> {
+        if self.output.len() >= BATCH_BYTES
+            && self.poll_flush_with(cx, haste)?.is_pending()
+            && !self.output.is_empty()
+        {
             return Poll::Pending;
         }
         Poll::Ready(Ok(BATCH_BYTES - self.output.len()))

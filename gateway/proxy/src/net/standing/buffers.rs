@@ -61,10 +61,10 @@ impl ProvidedBuffers {
             buffers: buffers.leak(),
             tail: 0,
             withheld: (0..COUNT).collect(),
-            lent: 0,
+            lent: FEWEST_LENT,
             batches: 0,
         };
-        provided.note_demand(0);
+        provided.top_up();
         Ok(provided)
     }
 
@@ -78,6 +78,17 @@ impl ProvidedBuffers {
             .max(self.lent.saturating_sub(taken_back.into()))
             .max(FEWEST_LENT)
             .min(COUNT.into());
+        self.top_up();
+    }
+
+    /// For a ring that receives only small messages, and so need not note its demand.
+    pub fn lend_all(&mut self) {
+        self.lent = COUNT.into();
+        self.top_up();
+    }
+
+    #[inline]
+    fn top_up(&mut self) {
         while self.with_kernel() < self.lent
             && let Some(id) = self.withheld.pop()
         {

@@ -266,7 +266,9 @@ impl Ring {
                     (self.outbox).complete((key - WRITE) as usize, completion.result())
                 }
                 key => {
-                    demand += usize::from(self.inboxes[key as usize].bytes.len() < SMALL_BYTES);
+                    let has_message = matches!(-completion.result(), ..0 | libc::ENOBUFS);
+                    let is_small = self.inboxes[key as usize].bytes.len() < SMALL_BYTES;
+                    demand += usize::from(has_message && is_small);
                     self.deliver_one(key as usize, &completion);
                 }
             }
