@@ -128,6 +128,7 @@ on_both_drivers!(
     a_delay,
     a_proxied_request_with_a_rewrite,
     a_proxied_request_with_every_feature_of_an_edge,
+    an_upload_that_is_kept_for_a_second_try,
     a_tcp_turn_past_an_unmatched_fault_and_a_delay,
     a_large_answer_behind_small_ones_is_left_in_the_kernel,
     the_count_sees_what_a_worker_does_allocate
@@ -200,6 +201,21 @@ fn a_proxied_request_with_every_feature_of_an_edge(setup: Setup) {
     let gateway = start(setup, Routes::main([local, upstream]));
     assert_none_once_warm(&gateway, &mut [gateway.connect()], "/", (200, "ok"));
     assert!(origin.last_request().header("x-request-id").is_some());
+}
+
+fn an_upload_that_is_kept_for_a_second_try(setup: Setup) {
+    let origin = Origin::echo();
+    let gateway = start(setup, Routes::main([origin.node()]));
+    let body = "x".repeat(3000);
+    let (upload, mut wire) = (request("PUT /", &[], &body), gateway.connect());
+    let mut upload_often = |count| {
+        for _ in 0..count {
+            wire.send(&upload);
+            assert_eq!(wire.response().outcome(), (200, &*body));
+        }
+    };
+    upload_often(WARM_UP);
+    assert_eq!(allocations_during(&gateway, || upload_often(REQUESTS)), 0);
 }
 
 fn a_tcp_turn_past_an_unmatched_fault_and_a_delay(setup: Setup) {

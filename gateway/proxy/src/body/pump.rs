@@ -9,7 +9,7 @@ use gateway_wire::Fields;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{BodyError, Chain, Closed, H1Stream, Signal, Sink, Source, Trailers, WebFrames};
-use crate::net::{Countdown, Pipe};
+use crate::net::{Countdown, Pipe, buffer};
 
 #[derive(Clone, Copy, Debug)]
 pub enum PumpError {
@@ -132,7 +132,7 @@ impl Pump {
         limit: usize,
     ) -> Poll<Result<bool, BodyError>> {
         while !self.spent && kept.len() <= limit && ready!(self.poll_source(cx, source))? {
-            kept.extend_from_slice(source.data().0);
+            buffer::append(kept, source.data().0);
             self.skip_data(source);
         }
         Poll::Ready(Ok(!self.spent && kept.len() <= limit))
@@ -218,7 +218,7 @@ impl Pump {
     fn take(&mut self, kept: &mut Vec<u8>, source: &mut impl Source, count: usize) {
         self.spent |= kept.len() + count > self.keep_limit;
         if !self.spent {
-            kept.extend_from_slice(&source.data().0[..count]);
+            buffer::append(kept, &source.data().0[..count]);
             self.kept_sent += count;
         }
         self.consume(source, count);

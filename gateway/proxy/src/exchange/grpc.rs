@@ -8,7 +8,7 @@ use gateway_wire::{Fields, Framing, GrpcFlavour, NameId, RequestHead, Version};
 use super::{Exchange, Front, InFlight};
 use crate::back::Back;
 use crate::body::WebFrames;
-use crate::net;
+use crate::net::{self, buffer};
 
 #[derive(Clone, Copy)]
 pub struct Call {
@@ -96,7 +96,7 @@ impl InFlight {
                 let Some(frame) = frames.last_frame(&trailers) else {
                     return false;
                 };
-                transaction.response_body.bytes.extend_from_slice(&frame);
+                buffer::append(&mut transaction.response_body.bytes, &frame);
                 self.download.end_with(None);
             }
             _ => return false,

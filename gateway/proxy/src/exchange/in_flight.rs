@@ -17,14 +17,14 @@ use super::vigil::Vigil;
 use crate::back::Back;
 use crate::body::{Duplex, H1Stream, Pump, Stream};
 use crate::context::Worker;
-use crate::net;
+use crate::net::{self, buffer};
 
 /// Spare states that a worker keeps. A burst past that goes to the allocator.
 const KEPT_STATES: usize = 2048;
 /// A state whose buffers have grown past this is not kept.
 const KEPT_BYTES: usize = 256 * 1024;
-/// A state keeps the buffers of the largest request that it has served, and after a burst there
-/// are many states. So all those that hold more than heads usually take share `KEPT_BULK_BYTES`.
+/// A state keeps room for the largest heads and prepared answer that it has served, and after a
+/// burst there are many states. So all those that hold more than is usual share `KEPT_BULK_BYTES`.
 const ORDINARY_BYTES: usize = 8 * 1024;
 const KEPT_BULK_BYTES: usize = 2 << 20;
 
@@ -149,11 +149,16 @@ impl InFlight {
         back.release();
         binding.clear();
         *walk = None;
+        // Each burst shuffles the spare states, so in time every one would hold room for a body.
+        for body in [
+            &mut transaction.request_body,
+            &mut transaction.response_body,
+        ] {
+            buffer::recycle(std::mem::take(&mut body.bytes));
+        }
         let held = transaction.request.fields.capacity()
             + transaction.response.fields.capacity()
-            + transaction.prepared_body.capacity()
-            + transaction.request_body.bytes.capacity()
-            + transaction.response_body.bytes.capacity();
+            + transaction.prepared_body.capacity();
         if held <= KEPT_BYTES {
             transaction.reset();
             (**upload, **download, *log_entry) = Default::default();
@@ -175,18 +180,24 @@ fn a_state_takes_no_more_than_a_kibibyte() {
 }
 
 #[test]
-fn a_burst_of_uploads_leaves_little_memory_in_spare_states() {
+fn a_burst_leaves_no_bodies_and_few_large_answers_in_spare_states() {
     let take_all = || -> Vec<_> { (0..500).map(|_| InFlight::take()).collect() };
     for _ in 0..2 {
         for mut state in take_all() {
-            state.transaction.request_body.bytes.reserve(64 * 1024);
+            let transaction = &mut state.transaction;
+            transaction.request_body.bytes.reserve(4096);
+            transaction.response_body.bytes.reserve(4096);
+            transaction.prepared_body.reserve(64 * 1024);
             state.put_back();
         }
-        let kept = take_all();
-        let bytes: usize = kept
-            .iter()
-            .map(|state| state.transaction.request_body.bytes.capacity())
-            .sum();
-        assert!((2 << 20..3 << 20).contains(&bytes), "{bytes}");
+        let (mut bodies, mut answers) = (0, 0);
+        for state in take_all() {
+            let transaction = &state.transaction;
+            bodies += transaction.request_body.bytes.capacity()
+                + transaction.response_body.bytes.capacity();
+            answers += transaction.prepared_body.capacity();
+        }
+        assert_eq!(bodies, 0);
+        assert!((2 << 20..3 << 20).contains(&answers), "{answers}");
     }
 }

@@ -45,6 +45,12 @@ pub fn reserve(bytes: &mut Vec<u8>, more: usize) {
     }
 }
 
+#[inline]
+pub fn append(bytes: &mut Vec<u8>, more: &[u8]) {
+    reserve(bytes, more.len());
+    bytes.extend_from_slice(more);
+}
+
 /// Bytes received and not yet used. Once empty, it holds no memory.
 #[derive(Default)]
 pub struct Input {
@@ -79,7 +85,6 @@ impl Input {
 
     pub fn extend(&mut self, received: &[u8]) {
         self.bytes.drain(..std::mem::take(&mut self.start));
-        reserve(&mut self.bytes, received.len());
-        self.bytes.extend_from_slice(received);
+        append(&mut self.bytes, received);
     }
 }

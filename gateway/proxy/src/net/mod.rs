@@ -2,7 +2,7 @@
 
 mod alarms;
 mod bell;
-mod buffer;
+pub(crate) mod buffer;
 pub(crate) mod clock;
 mod h2_frames;
 mod h2_io;

@@ -123,8 +123,7 @@ impl ProvidedBuffers {
             if received.len() > COPIED_BYTES && bytes.capacity() == 0 {
                 *bytes = std::mem::replace(received, buffer::take(BYTES));
             } else {
-                buffer::reserve(bytes, received.len());
-                bytes.extend_from_slice(received);
+                buffer::append(bytes, received);
             }
         };
         // SAFETY: the caller vouches for the completion, and the new buffer has room for `BYTES`.
