@@ -109,3 +109,15 @@ async fn open(
     }
     dialled
 }
+
+/// Thousands of requests can connect at once. Each limit on time that wraps a step holds it more
+/// than once, so the handshakes are boxed.
+#[test]
+fn a_request_that_connects_holds_little() {
+    fn size_of_result<A, R>(_: impl Fn(A) -> R) -> usize {
+        size_of::<R>()
+    }
+    let size =
+        size_of_result(|(shared, group, needs)| connect(shared, group, 0, needs, net::now(), 1));
+    assert!(size <= 4096, "{size}");
+}

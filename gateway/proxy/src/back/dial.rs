@@ -90,14 +90,9 @@ async fn reach(pool: &Pool, address: SocketAddr, needs: Needs) -> Result<Transpo
             &tls.config
         };
         let session = rustls::ClientConnection::new(config.clone(), tls.server_name.clone());
-        transport
-            .handshake(
-                session
-                    .map_err(|error| failed(io::Error::other(error)))?
-                    .into(),
-            )
-            .await
-            .map_err(failed)?;
+        let session = session.map_err(|error| failed(io::Error::other(error)))?;
+        let handshake = Box::pin(transport.handshake(session.into()));
+        handshake.await.map_err(failed)?;
     }
     Ok(transport)
 }
@@ -119,7 +114,8 @@ async fn speak(
     }
     // An exclusive connection is silent because a fault drops its packets, and that is the drill.
     let watched_as = (!needs.exclusive).then(|| pool.endpoint.authority.clone());
-    let connection = H2Connection::open(transport, terms, shared.head_limits(), watched_as).await;
+    let opening = H2Connection::open(transport, terms, shared.head_limits(), watched_as);
+    let connection = Box::pin(opening).await;
     let connection = connection.map_err(|error| ("the upstream does not speak HTTP/2", error))?;
     if !needs.exclusive {
         pool.share(connection.clone());
