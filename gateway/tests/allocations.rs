@@ -128,6 +128,7 @@ on_both_drivers!(
     a_delay,
     a_proxied_request_with_a_rewrite,
     a_proxied_request_with_every_feature_of_an_edge,
+    proxied_requests_between_bursts,
     an_upload_that_is_kept_for_a_second_try,
     a_tcp_turn_past_an_unmatched_fault_and_a_delay,
     a_large_answer_behind_small_ones_is_left_in_the_kernel,
@@ -201,6 +202,25 @@ fn a_proxied_request_with_every_feature_of_an_edge(setup: Setup) {
     let gateway = start(setup, Routes::main([local, upstream]));
     assert_none_once_warm(&gateway, &mut [gateway.connect()], "/", (200, "ok"));
     assert!(origin.last_request().header("x-request-id").is_some());
+}
+
+/// A lone client soon brings a lull, in which sockets are read in another way. The bursts prevent it.
+fn proxied_requests_between_bursts(setup: Setup) {
+    let origin = Origin::saying("ok");
+    let routes = Routes::default()
+        .route("burst", [fault("abort: {http_status: 200}")])
+        .matching("main", "", [origin.node()]);
+    let gateway = start(setup, routes);
+    let mut wires: Vec<Wire> = (0..9).map(|_| gateway.connect()).collect();
+    let (lone, crowd) = wires.split_at_mut(1);
+    let mut work = || {
+        for _ in 0..100 {
+            gateway.burst(crowd, "/burst");
+            send(lone, 10, "/", (200, "ok"));
+        }
+    };
+    work();
+    assert_eq!(allocations_during(&gateway, work), 0);
 }
 
 fn an_upload_that_is_kept_for_a_second_try(setup: Setup) {

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::environment::process_status;
 use crate::wait::poll;
-use crate::{Log, Message, Process, Setup, Wire, eventually, ms};
+use crate::{Log, Message, Process, Setup, Wire, eventually, ms, request};
 
 const SERVING: &str = r#""message":"serving""#;
 const PANIC: &str = "a bug ended one task";
@@ -105,6 +105,19 @@ impl Gateway {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_raw(self.pid()).unwrap(), signal).unwrap();
+    }
+
+    /// Has the worker find a request from each client at once, which ends a lull.
+    #[track_caller]
+    pub fn burst(&self, clients: &mut [Wire], target: &str) {
+        self.signal(Signal::STOP);
+        for client in clients.iter_mut() {
+            client.send(request(&format!("GET {target}"), &[], ""));
+        }
+        self.signal(Signal::CONT);
+        for client in clients {
+            assert_eq!(client.response().status(), 200);
+        }
     }
 
     /// Sends SIGUSR2, and returns once the successor serves.

@@ -1,5 +1,5 @@
 //! A connection that has carried small messages is read by a standing receive, and its short writes are
-//! posted. Neither may show.
+//! posted, except in a lull. None of that may show.
 
 use std::io::{ErrorKind, Write};
 use std::sync::mpsc;
@@ -14,7 +14,38 @@ on_both_drivers!(
     an_origin_that_closes_or_speaks_while_idle_is_not_reused,
     a_half_close_behind_the_last_request_loses_no_answer,
     a_short_answer_that_finds_the_socket_full_arrives_whole,
+    no_byte_is_lost_as_a_lull_begins_or_ends,
 );
+
+/// Also returns clients for `Gateway::burst`, which the gateway answers by itself at `/burst`.
+fn start_with_crowd(setup: Setup, origin: &Origin) -> (Gateway, [Wire; 8]) {
+    let routes = Routes::default()
+        .route("burst", [fault("abort: {http_status: 200}")])
+        .matching("main", "", [origin.node()]);
+    let gateway = setup.one_worker().start(routes);
+    let crowd = std::array::from_fn(|_| gateway.connect());
+    (gateway, crowd)
+}
+
+fn no_byte_is_lost_as_a_lull_begins_or_ends(setup: Setup) {
+    let origin = Origin::echo();
+    let (gateway, mut crowd) = start_with_crowd(setup, &origin);
+    let mut client = gateway.connect();
+    for round in 0..6 {
+        for index in 0..200 {
+            let body = noise(1 + (round * 200 + index) * 37 % 7_000);
+            let length = format!("content-length: {}", body.len());
+            client.send(request("POST /", &[&length], ""));
+            // So that a receive can be stopped in the middle of a message.
+            for piece in body.chunks(1_500) {
+                client.send(piece);
+            }
+            assert!(client.response().body == body, "{round}: {index}");
+        }
+        gateway.burst(&mut crowd, "/burst");
+    }
+    assert_eq!(origin.connections(), 1);
+}
 
 fn large_bodies_pass_between_small_ones(setup: Setup) {
     let origin = Origin::echo();
@@ -90,8 +121,11 @@ fn an_origin_that_closes_or_speaks_while_idle_is_not_reused(setup: Setup) {
 fn a_half_close_behind_the_last_request_loses_no_answer(setup: Setup) {
     let body = "x".repeat(8_000);
     let origin = Origin::saying(&*body);
-    let gateway = setup.one_worker().start(Routes::main([origin.node()]));
+    let (gateway, mut crowd) = start_with_crowd(setup, &origin);
     for pause in 0..100 {
+        if pause % 20 == 0 {
+            gateway.burst(&mut crowd, "/burst");
+        }
         let mut client = gateway.connect();
         for _ in 0..2 {
             assert_eq!(client.get("/").status(), 200);
@@ -102,19 +136,22 @@ fn a_half_close_behind_the_last_request_loses_no_answer(setup: Setup) {
         assert_eq!(client.response().outcome(), (200, &*body));
     }
     eventually_eq(300, || {
-        gateway.metric("request_outcomes_total outcome=answered")
+        gateway.metric("request_outcomes_total route=main outcome=answered")
     });
 }
 
 fn a_short_answer_that_finds_the_socket_full_arrives_whole(setup: Setup) {
     let body = noise(7_001);
     let origin = Origin::saying(&*body);
-    let gateway = setup.one_worker().start(Routes::main([origin.node()]));
+    let (gateway, mut crowd) = start_with_crowd(setup, &origin);
     // Asks without reading, and returns how many requests were served before the gateway stalled.
-    let ask_up_to = |most: usize| {
+    let mut ask_up_to = |most: usize| {
         let (mut client, before) = (gateway.connect(), origin.request_count());
         let mut sent = 0;
         while sent < most && origin.request_count() == before + sent {
+            if sent % 50 == 0 {
+                gateway.burst(&mut crowd, "/burst");
+            }
             client.send(request("GET /", &[], ""));
             sent += 1;
             let patience = Instant::now() + Duration::from_secs(1);

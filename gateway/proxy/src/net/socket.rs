@@ -13,7 +13,7 @@ use rustix::net::{RecvFlags, recv};
 use socket2::{Domain, SockRef, TcpKeepalive, Type};
 
 use super::operations::{Operation, SocketHandle};
-use super::standing::{POSTED_BYTES, Posted, SMALL_BYTES, Standing};
+use super::standing::{POSTED_BYTES, Posted, SMALL_BYTES, Standing, lull};
 use super::{Pipe, bell, buffer};
 
 /// Under epoll a read can succeed at once, without end. After this many the task steps aside.
@@ -272,6 +272,7 @@ impl Socket {
                     unsent.drain(..sent);
                     continue;
                 }
+                lull::note_queued();
                 if let (Reading::Standing(standing), ..=POSTED_BYTES) =
                     (&self.reading, unsent.len())
                 {
@@ -281,6 +282,7 @@ impl Socket {
             }
             let sent;
             (sent, unsent) = ready!(self.poll_write_operation(cx, unsent))?;
+            lull::note_submitted();
             unsent.drain(..sent);
         }
     }

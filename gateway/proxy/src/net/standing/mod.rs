@@ -6,6 +6,7 @@
 //! such a socket are posted to that ring too.
 
 mod buffers;
+pub(super) mod lull;
 mod outbox;
 mod ring;
 
@@ -76,8 +77,11 @@ pub fn hear() {
 pub struct Standing(u32);
 
 impl Standing {
-    /// `None` where there is no ring.
+    /// `None` in a lull, and where there is no ring.
     pub fn start(socket: &SocketHandle) -> Option<Self> {
+        if lull::is_on() {
+            return None;
+        }
         with_ring(|ring| Self(ring.open(socket.clone())))
     }
 

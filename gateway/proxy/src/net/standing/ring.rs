@@ -11,7 +11,7 @@ use io_uring::{IoUring, cqueue, opcode, squeue};
 use slab::Slab;
 
 use super::outbox::Outbox;
-use super::{ProvidedBuffers, SMALL_BYTES};
+use super::{ProvidedBuffers, SMALL_BYTES, lull};
 use crate::net::{SocketHandle, TABLE_ROOM, buffer};
 
 /// Each entry with writes can cost a wake-up of their readers: in batches of 8 a request took a fifth
@@ -222,6 +222,7 @@ impl Ring {
     fn submit(&mut self) {
         let queued = self.ring.submission().len() as u32;
         self.queued_writes = 0;
+        lull::note_submitted();
         self.enter(queued);
     }
 
@@ -287,7 +288,7 @@ impl Ring {
             task.wake();
         }
         if cqueue::more(completion.flags()) {
-            if inbox.bytes.len() > SMALL_BYTES {
+            if inbox.bytes.len() > SMALL_BYTES || lull::is_on() {
                 self.cancel(key);
             }
         } else if inbox.stage == Stage::Abandoned {
