@@ -11,9 +11,10 @@ use super::metric::Metric;
 use super::results::{Results, figure};
 
 const COLUMNS: usize = 2;
-const PANEL: (u32, u32) = (450, 150);
-const BARS_LEFT: i32 = 170;
+const PANEL_WIDTH: u32 = 470;
+const BARS_LEFT: i32 = 190;
 const LONGEST_BAR: f64 = 220.0;
+const FIRST_ROW: usize = 44;
 const ROW_HEIGHT: usize = 21;
 
 fn colour(contender: Contender) -> RGBColor {
@@ -25,14 +26,27 @@ fn colour(contender: Contender) -> RGBColor {
     }
 }
 
+/// Where each line of panels ends. A line is as tall as its panel with the most rows.
+fn line_ends(rows: &[usize]) -> Vec<u32> {
+    let mut end = 0;
+    let next_end = |line: &[usize]| {
+        end += FIRST_ROW + ROW_HEIGHT * line.iter().max().unwrap_or(&0);
+        end as u32
+    };
+    rows.chunks(COLUMNS).map(next_end).collect()
+}
+
 pub fn draw(path: &Path, all: &[Results]) -> Result<()> {
-    let columns = all.len().min(COLUMNS);
-    let lines = all.len().div_ceil(columns);
-    let size = (PANEL.0 * columns as u32, PANEL.1 * lines as u32);
+    let columns = all.len().min(COLUMNS) as u32;
+    let mut ends = line_ends(&Vec::from_iter(
+        all.iter().map(|results| results.rows.len()),
+    ));
+    let size = (PANEL_WIDTH * columns, ends.pop().unwrap_or(0));
+    let borders: Vec<u32> = (1..columns).map(|column| PANEL_WIDTH * column).collect();
     let page = SVGBackend::new(path, size).into_drawing_area();
     page.fill(&WHITE)?;
     let text = |size, side| TextStyle::from(("sans-serif", size)).pos(Pos::new(side, VPos::Center));
-    for (panel, results) in page.split_evenly((lines, columns)).iter().zip(all) {
+    for (panel, results) in page.split_by_breakpoints(borders, ends).iter().zip(all) {
         let metric = results.judged_by[0];
         let better = if metric == Metric::Throughput {
             "higher"
@@ -51,7 +65,7 @@ pub fn draw(path: &Path, all: &[Results]) -> Result<()> {
             .rows
             .iter()
             .zip(values)
-            .zip((44..).step_by(ROW_HEIGHT))
+            .zip((FIRST_ROW as i32..).step_by(ROW_HEIGHT))
         {
             let end = BARS_LEFT + (value / largest * LONGEST_BAR) as i32;
             let bar = [(BARS_LEFT, y - 8), (end, y + 8)];
@@ -61,4 +75,9 @@ pub fn draw(path: &Path, all: &[Results]) -> Result<()> {
         }
     }
     Ok(page.present()?)
+}
+
+#[test]
+fn a_line_has_room_for_its_longest_panel() {
+    assert_eq!(line_ends(&[4, 8, 1]), [212, 277]);
 }
