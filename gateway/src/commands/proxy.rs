@@ -219,9 +219,13 @@ impl Arguments {
         let mut system = System::default();
         (system.listener.bind, system.listener.port) = (address.ip(), address.port());
         (system.logging.level, system.logging.format) = ("warn".to_owned(), LogFormat::Text);
-        system.runtime.workers = std::thread::available_parallelism()
-            .ok()
-            .map(|cpus| cpus.get().min(MAX_WORKERS));
+        system.runtime.workers = match self.record {
+            // A second worker could record a retry before the first has recorded the failure.
+            Some(_) => Some(1),
+            None => {
+                (std::thread::available_parallelism().ok()).map(|cpus| cpus.get().min(MAX_WORKERS))
+            }
+        };
         system.ebpf.mode = if self.faults.needs_ebpf() {
             EbpfMode::Required
         } else {

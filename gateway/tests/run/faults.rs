@@ -31,6 +31,49 @@ for _ in range(3):
     });
 }
 
+/// Sends each path twice, on one CPU with the gateway. The worker with this name, if there is one,
+/// loses that CPU to whoever it wakes.
+const OUTRUN: &str = "
+import http.client, os
+def outrun(worker, authority, paths):
+    cpu, threads = {min(os.sched_getaffinity(0))}, f'/proc/{os.getppid()}/task'
+    os.sched_setaffinity(0, cpu)
+    for thread in os.listdir(threads):
+        os.sched_setaffinity(int(thread), cpu)
+        if open(f'{threads}/{thread}/comm').read().strip() == worker:
+            os.sched_setscheduler(int(thread), os.SCHED_IDLE, os.sched_param(0))
+    for path in range(paths):
+        for _ in range(2):
+            client = http.client.HTTPConnection(authority)
+            client.request('GET', f'/{path}')
+            client.getresponse().read()
+            client.close()
+";
+
+#[test]
+fn a_retry_is_known_though_it_begins_before_the_worker_runs_again() {
+    on_each_driver(|setup| {
+        let origin = Origin::saying("ok");
+        let program = format!("{OUTRUN}outrun('worker-0', '127.0.0.1:{}', 2)", origin.port);
+        python(&setup, "--abort 503", &program);
+        assert_eq!(recorded(&setup, &["try"]), ["1", "2"].repeat(2));
+    });
+}
+
+#[test]
+fn the_proxy_command_records_a_failure_before_its_retry() {
+    let Some(setup) = setup() else { return };
+    let origin = Origin::saying("ok");
+    let flags = format!(
+        "proxy http://127.0.0.1:{} --abort 503 --record record.jsonl -- python3 -c",
+        origin.port
+    );
+    let program = format!("{OUTRUN}outrun('worker-1', os.environ['GATEWAY_URL'][7:], 20)");
+    let arguments: Vec<&str> = flags.split(' ').chain([&*program]).collect();
+    setup.run(&arguments).expect(0, &[]);
+    assert_eq!(recorded(&setup, &["try"]), ["1", "2"].repeat(20));
+}
+
 #[test]
 fn a_retry_is_told_by_the_whole_of_a_long_body() {
     let Some(setup) = setup() else { return };

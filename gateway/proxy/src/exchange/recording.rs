@@ -20,14 +20,14 @@ const REST_OF_BODY: Duration = Duration::from_millis(500);
 
 pub struct Recording {
     ticket: u64,
-    /// When the answer's last byte was handed to the client's connection.
+    /// Just before the answer's last byte was handed to the client's connection.
     answered: Option<Instant>,
 }
 
 impl Recording {
     #[cold]
-    pub fn note_answered(&mut self) {
-        self.answered.get_or_insert_with(net::now);
+    pub fn note_answered(&mut self, at: Instant) {
+        self.answered.get_or_insert(at);
     }
 }
 
@@ -110,7 +110,7 @@ impl<F: Front> Exchange<'_, F> {
             return;
         }
         if let (Some(recording), true) = (recording, has_left) {
-            recording.note_answered();
+            recording.note_answered(net::now());
         }
         let (mut silence, deadline) = (Silence::default(), net::after(REST_OF_BODY));
         poll_fn(|cx| {

@@ -7,7 +7,7 @@ use gateway_policy::{Answer, End, ErrorCode, GrpcCode};
 use super::{Ending, Exchange, Front, InFlight, Presence};
 use crate::back::Upload;
 use crate::body::{BodyError, PumpError, Signal, Stall};
-use crate::net::Silence;
+use crate::net::{self, Silence};
 
 /// Less than a socket's smallest send buffer by default.
 const SHORT_ANSWER_BYTES: u64 = 8 * 1024;
@@ -127,11 +127,13 @@ impl<F: Front> Exchange<'_, F> {
             Answer::Upstream => &mut transaction.response_body.bytes,
             _ => &mut transaction.prepared_body,
         };
+        // Read before the write, which can wake the client and cost this thread its CPU.
+        let recording = recording.as_mut().map(|recording| (recording, net::now()));
         let moved = download.poll(cx, kept, back, self.front.stream());
         if download.source_ended() {
             back.release();
-            if let (Some(recording), true) = (recording, download.is_finished()) {
-                recording.note_answered();
+            if let (Some((recording, before)), true) = (recording, download.is_finished()) {
+                recording.note_answered(before);
             }
         }
         moved
