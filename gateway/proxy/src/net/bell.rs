@@ -106,7 +106,7 @@ pub fn rounds() -> u64 {
     SLEEPERS.with_borrow(|sleepers| sleepers.rounds)
 }
 
-/// Waits until the tasks whose sockets are ready now have run.
+/// Waits until the tasks that are ready now, or whose sockets are, have run.
 pub async fn hear_sockets() {
     let before = rounds();
     poll_fn(|cx| match rounds() == before {

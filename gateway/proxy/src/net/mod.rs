@@ -19,7 +19,7 @@ mod tls;
 mod transport;
 
 pub(crate) use alarms::ring_alarms;
-pub(crate) use bell::{Reachable, RemoteWaker, install_bell, step_aside};
+pub(crate) use bell::{Reachable, RemoteWaker, hear_sockets, install_bell, step_aside};
 pub(crate) use clock::{now, steady_time};
 pub(crate) use h2_io::SharedTransport;
 pub(crate) use listener::Listener;

@@ -108,6 +108,8 @@ pub async fn accept_clients(worker: &'static Worker, door: Door, listener: Liste
             _ => break,
         }
     }
+    // The worker ends once no seat is taken, and a client takes its own only when it first runs.
+    net::hear_sockets().await;
 }
 
 /// Returns `false` if no client waits.

@@ -9,6 +9,7 @@ on_both_drivers!(
     the_longest_idle_connections_make_room_on_whichever_worker,
     an_idle_http2_connection_makes_room_and_a_busy_one_does_not,
     a_drain_at_the_limit_serves_the_queue,
+    a_drain_serves_the_client_that_it_admits_as_its_last_one_leaves,
 );
 
 fn the_longest_idle_connections_make_room_on_whichever_worker(setup: Setup) {
@@ -84,5 +85,27 @@ fn a_drain_at_the_limit_serves_the_queue(setup: Setup) {
             scope.spawn(move || assert_eq!(client.response().outcome(), (200, "real")));
         }
     });
+    assert_eq!(gateway.exit_code(), 0);
+}
+
+fn a_drain_serves_the_client_that_it_admits_as_its_last_one_leaves(setup: Setup) {
+    let gateway = (setup.one_worker())
+        .system("limits: {max_connections: 1}")
+        .start(Routes::main([]));
+    let mut leaving = gateway.connect();
+    leaving.send("GET / HT");
+    let mut queued = gateway.begin_get("/");
+    gateway.log.wait_for("new clients must wait");
+    gateway.signal(Signal::TERM);
+    gateway.log.wait_for("draining");
+    sleep(ms(50));
+    // The worker then finds room for the client just as it is due to ask whether any is left.
+    gateway.signal(Signal::STOP);
+    sleep(ms(20));
+    drop(leaving);
+    sleep(ms(20));
+    gateway.signal(Signal::CONT);
+    assert_eq!(queued.response().status(), 200);
+    drop(queued);
     assert_eq!(gateway.exit_code(), 0);
 }
