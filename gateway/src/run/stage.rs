@@ -45,7 +45,31 @@ impl Stage {
             .with_context(|| format!("cannot write into {}", std::env::temp_dir().display()))?;
         let (mut variables, mut notes) = (files.variables, Vec::new());
         let (keeper, filter) = take_hold(run.flags.capture, &files.paths, &mut notes)?;
+        match Self::serve(run, authority, verifier, tcp, filter, &mut variables).await {
+            Ok((server, interceptor, launcher)) => Ok(Self {
+                server,
+                interceptor,
+                keeper,
+                notes,
+                launcher,
+                variables,
+            }),
+            Err(error) => {
+                keeper.dismiss();
+                Err(error)
+            }
+        }
+    }
 
+    /// On an error it drops `filter`, without which the keeper would not end.
+    async fn serve(
+        run: &Run,
+        authority: Authority,
+        verifier: LazyVerifier,
+        tcp: Vec<HostPattern>,
+        filter: Option<(Launcher, Notifications)>,
+        variables: &mut Variables,
+    ) -> anyhow::Result<(Server, Arc<Interceptor>, Option<Launcher>)> {
         let (for_turns, for_requests): (Vec<&AimedFault>, Vec<_>) =
             run.faults.iter().partition(|fault| fault.is_for_turns());
         let mut entries: Vec<_> = (1..)
@@ -124,16 +148,9 @@ impl Stage {
                 };
                 supervisor.start()?;
             }
-            None => proxy_variables(server.address, &mut variables),
+            None => proxy_variables(server.address, variables),
         }
-        Ok(Self {
-            server,
-            interceptor,
-            keeper,
-            notes,
-            launcher,
-            variables,
-        })
+        Ok((server, interceptor, launcher))
     }
 
     pub fn spawn(&mut self, mut command: Command) -> io::Result<Child> {

@@ -124,3 +124,24 @@ print([(each['try'], each['status']) for each in mine])",
         assert_eq!(recorded(&setup, &["status"]), ["503", "200", "200"]);
     }
 }
+
+#[test]
+fn a_run_that_is_refused_leaves_no_process() {
+    // It adopts whatever the gateway did not wait for.
+    let adopter = "
+import ctypes, os, subprocess, sys
+PR_SET_CHILD_SUBREAPER = 36
+assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+status = subprocess.call(sys.argv[1:])
+try: print(os.wait())
+except ChildProcessError: print('none')
+sys.exit(status)";
+    let Some(setup) = setup() else { return };
+    let setup = setup.wrapped_in(&["python3", "-c", adopter]);
+    for mode in ["connect", "proxy"] {
+        let flags = format!("--capture {mode} --tcp :5432 --abort 503");
+        let finished = run(&setup, &flags, &["true"]);
+        finished.expect(1, &["no meaning for TCP"]);
+        assert_eq!(finished.stdout, "none\n");
+    }
+}
